@@ -1,0 +1,43 @@
+"""Two-qubit entanglement: random states, the PPT check, and proofs from measured data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from witness._classifier import load_classifier as load_classifier
+    from witness._classifier import save_classifier as save_classifier
+    from witness._pauli import CORRELATORS as CORRELATORS
+    from witness._pauli import FAMILIES as FAMILIES
+    from witness._pauli import OBSERVABLES as OBSERVABLES
+    from witness._pauli import columns as columns
+    from witness._ppt import is_entangled as is_entangled
+    from witness._ppt import min_pt_eigenvalue as min_pt_eigenvalue
+    from witness._ppt import partial_transpose as partial_transpose
+    from witness._states import States as States
+    from witness._states import sample as sample
+
+# Names load on first use: importing JAX takes longer than checking a lab file does.
+_HOMES = {
+    "CORRELATORS": "_pauli",
+    "FAMILIES": "_pauli",
+    "OBSERVABLES": "_pauli",
+    "States": "_states",
+    "columns": "_pauli",
+    "is_entangled": "_ppt",
+    "load_classifier": "_classifier",
+    "min_pt_eigenvalue": "_ppt",
+    "partial_transpose": "_ppt",
+    "sample": "_states",
+    "save_classifier": "_classifier",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'witness' has no attribute {name!r}")
+    return getattr(import_module(f"witness.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

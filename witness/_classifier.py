@@ -1,0 +1,54 @@
+"""A saved classifier: a KAN, with the observables it reads and the states it was trained on."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import jaxkan
+from witness._pauli import OBSERVABLES, check_family, columns
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """A model that maps raw values of `observables`, in that order, to a logit positive for entangled."""
+
+    model: Any
+    observables: tuple[str, ...]
+    family: str
+    noise: float
+
+
+def save_classifier(
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    observables: str | Iterable[str],
+    family: str = "general",
+    noise: float = 0.0,
+) -> None:
+    """Save a model so that `jaxkan.load`, `load_classifier` and `witness check --model` all open it.
+
+    Args:
+        model: A `jaxkan.KAN` with one input per observable and one output.
+        path: The file to write.
+        observables: The names of its inputs, in order.
+        family: The family of states it was trained on.
+        noise: The standard deviation of the noise on its training inputs.
+    """
+    check_family(family)
+    names = [OBSERVABLES[index] for index in columns(observables)]
+    jaxkan.save(model, path, metadata={"observables": names, "family": family, "noise": float(noise)})
+
+
+def load_classifier(path: str | os.PathLike[str]) -> Classifier:
+    """Open a file written by `save_classifier`, `witness train` or `witness reproduce`."""
+    metadata = jaxkan.read_metadata(path)
+    if not {"observables", "family", "noise"} <= set(metadata or ()):
+        raise ValueError(
+            f"{path} holds a KAN but does not say which observables it reads: "
+            "use a model from `witness train`, or save yours with witness.save_classifier."
+        )
+    check_family(metadata["family"])
+    names = tuple(OBSERVABLES[index] for index in columns(metadata["observables"]))
+    return Classifier(jaxkan.load(path), names, metadata["family"], float(metadata["noise"]))

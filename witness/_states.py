@@ -1,0 +1,233 @@
+"""Random two-qubit states with their labels, drawn on the device.
+
+Inside this module the batch is the last axis, where XLA vectorises.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from witness._pauli import CORRELATORS, MATRICES, OBSERVABLES, check_family, columns
+from witness._ppt import is_entangled, tolerance
+
+_HIGHEST = lax.Precision.HIGHEST
+_CHUNK = 8192  # States at a time on a CPU, so that the random bits stay in the cache.
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class States:
+    """A batch of labelled two-qubit states. It is a pytree.
+
+    Attributes:
+        paulis: (n, 15) measured values, noise included, in the order of `witness.OBSERVABLES`.
+        entangled: (n,) labels of the states themselves, which noise never changes.
+        exact: (n, 15) values without noise.
+    """
+
+    paulis: jax.Array
+    entangled: jax.Array
+    exact: jax.Array
+
+    @property
+    def correlators(self) -> jax.Array:
+        """(n, 9) measured values of XX XY XZ YX YY YZ ZX ZY ZZ."""
+        return self.paulis[..., : len(CORRELATORS)]
+
+    def values(self, observables: str | Iterable[str]) -> jax.Array:
+        """(n, k) measured values of the named observables, such as "XY,ZZ", in the order given."""
+        return _take(self.paulis, tuple(columns(observables)))
+
+    def density(self) -> jax.Array:
+        """(n, 4, 4) density matrices of the states themselves, without noise."""
+        return _density(self.exact)
+
+
+def sample(key: jax.Array, n: int, family: str = "general", noise: float | jax.Array = 0.0) -> States:
+    """Draw labelled two-qubit states. With `n` and `family` static it works inside `jit`, `scan` and `vmap`.
+
+    Args:
+        key: A JAX random key. The same key gives the same states at every noise level.
+        n: The number of states.
+        family: "general" is a uniform X-state turned by two local Haar unitaries. "symmetric" is uniform
+            within each class on the states with XX = YY, XY = -YX and ZZ. Both are half entangled, in
+            random order. "hilbert-schmidt" and "bures" are those measures on all states; 8/33 and 25/341
+            of them are separable.
+        noise: The standard deviation of Gaussian noise added to each of the 15 values.
+
+    Returns:
+        `States`, in JAX's default float dtype.
+
+    Example:
+        >>> states = sample(jax.random.key(0), 1000)
+        >>> states.correlators.shape, int(states.entangled.sum())
+        ((1000, 9), 500)
+    """
+    check_family(family)
+    if not isinstance(key, jax.Array | np.ndarray):
+        raise TypeError(f"key is {key!r}, but it must be a JAX key: pass jax.random.key(seed).")
+    if not isinstance(n, int | np.integer) or not 0 <= n < 2**31:
+        raise ValueError(f"n is {n!r}, but it must be an integer from 0 to 2**31 - 1, and static under jit.")
+    traced = isinstance(noise, jax.core.Tracer)
+    if not traced and not 0 <= float(noise) < math.inf:
+        raise ValueError(
+            f"noise is {noise}, but it is a standard deviation: pass a finite number, 0 or more."
+        )
+    exact, entangled = _draw(key, int(n), family)
+    return States(_add_noise(key, exact, noise) if traced or float(noise) else exact, entangled, exact)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _take(paulis: jax.Array, indices: tuple[int, ...]) -> jax.Array:
+    return jnp.stack([paulis[..., index] for index in indices], -1)
+
+
+@jax.jit
+def _density(paulis: jax.Array) -> jax.Array:
+    basis = MATRICES.reshape(-1, 16) / 4
+    real = jnp.matmul(paulis, basis.real.astype(paulis.dtype), precision=_HIGHEST)
+    imaginary = jnp.matmul(paulis, basis.imag.astype(paulis.dtype), precision=_HIGHEST)
+    mixed = jnp.broadcast_to(np.eye(4, dtype=paulis.dtype).ravel() / 4, real.shape)
+    return lax.complex(real + mixed, imaginary).reshape(*paulis.shape[:-1], 4, 4)
+
+
+@jax.jit
+def _add_noise(key: jax.Array, exact: jax.Array, noise: jax.Array) -> jax.Array:
+    def blur(key: jax.Array, part: jax.Array) -> jax.Array:
+        return part + noise * jax.random.normal(key, part.shape, part.dtype)
+
+    return _piecewise(blur, jax.random.split(key, 3)[2], exact)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _draw(key: jax.Array, n: int, family: str) -> tuple[jax.Array, jax.Array]:
+    class_key, state_key, _ = jax.random.split(key, 3)
+    # Row i + n/2 takes the class that row i did not: exactly half of each, in random order, with no sort.
+    coins = jax.random.bernoulli(class_key, shape=(-(-n // 2),))
+    return _piecewise(_FAMILIES[family], state_key, jnp.concatenate([coins, ~coins])[:n])
+
+
+def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, rows: jax.Array) -> Any:
+    """`function(key, rows)`, which a CPU computes in pieces with a key for each."""
+    n, *shape = rows.shape
+    if n <= _CHUNK or jax.default_backend() != "cpu":
+        return function(key, rows)
+    pieces = -(-n // _CHUNK)
+    padded = jnp.concatenate([rows, rows[: -n % pieces]]).reshape(pieces, -1, *shape)
+    results = lax.map(lambda part: function(*part), (jax.random.split(key, pieces), padded))
+    return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:n], results)
+
+
+def _rows(values: dict[str, jax.Array]) -> jax.Array:
+    zero = jnp.zeros_like(values["XX"])
+    return jnp.stack([values.get(name, zero) for name in OBSERVABLES]).T
+
+
+def _excess(dtype: Any) -> float:
+    """How far past a trace norm of 1 an entangled state is placed, at the least.
+
+    With maximally mixed marginals the PPT eigenvalue is (1 - trace norm) / 4. This keeps it clear of the
+    tolerance band, so that the class asked for is the class that `is_entangled` finds.
+    """
+    return 6 * tolerance(dtype)
+
+
+def haar_rotation(uniform: Sequence[jax.Array] | jax.Array) -> list[list[jax.Array]]:
+    """The 3x3 rotation R with U s_j U^H = sum_i R_ij s_i, for the Haar unitary U of `haar_quaternion`."""
+    w, x, y, z = haar_quaternion(uniform)
+    return [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+        [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+    ]
+
+
+def haar_quaternion(uniform: Sequence[jax.Array] | jax.Array) -> tuple[jax.Array, ...]:
+    """Map three uniform numbers to (w, x, y, z), with U = w - i(xX + yY + zZ) Haar-distributed on SU(2)."""
+    first, second = jnp.sqrt(uniform[0]), jnp.sqrt(1 - uniform[0])
+    (w, x), (y, z) = _circle(uniform[1]), _circle(uniform[2])
+    return first * w, first * x, second * y, second * z
+
+
+def _circle(uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
+    angle = math.pi * (2 * uniform - 1)
+    return jnp.cos(angle), jnp.sin(angle)
+
+
+def _general(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    u = jax.random.uniform(key, (10, len(entangled)))
+    # The gaps between three sorted uniform numbers are uniform on a simplex.
+    low, high = jnp.minimum(u[0], u[1]), jnp.maximum(u[0], u[1])
+    low, middle, high = jnp.minimum(low, u[2]), jnp.clip(u[2], low, high), jnp.maximum(high, u[2])
+    gaps = low, middle - low, high - middle
+    # Separable X-states fill the octahedron |t|_1 <= 1 and entangled ones the four corners around it. Local
+    # unitaries flip any two signs of t, so one corner and two octants stand for all of them.
+    least = _excess(u.dtype) / 2
+    corner = [-(1 - least) * (gap + 1 - high) - least for gap in gaps]
+    sign = jnp.where(u[3] < 0.5, -1, 1).astype(u.dtype)
+    t = [jnp.where(entangled, outer, sign * inner) for outer, inner in zip(corner, gaps, strict=True)]
+    a, b = haar_rotation(u[4:7]), haar_rotation(u[7:10])
+    values = [sum(a[i][k] * t[k] * b[j][k] for k in range(3)) for i in range(3) for j in range(3)]
+    return _rows(dict(zip(CORRELATORS, values, strict=True))), entangled  # type: ignore[arg-type]
+
+
+def _symmetric(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # With r = 2 hypot(XX, XY) and c = ZZ, states fill the cone r <= 1 - c, and r > 1 + c is entangled.
+    height, area, turn, side = jax.random.uniform(key, (4, len(entangled)))
+    least = _excess(height.dtype)
+    # At c = -depth the entangled states are a ring of area 4 depth, and the separable ones a disc.
+    depth = jnp.maximum(jnp.sqrt(height), least)
+    ring = jnp.maximum(jnp.sqrt((1 - depth) ** 2 + 4 * depth * area), 1 - depth + least)
+    disc = jnp.cbrt(height)
+    c = jnp.where(entangled, -depth, jnp.where(side < 0.5, disc - 1, 1 - disc))
+    radius = jnp.where(entangled, ring, disc * jnp.sqrt(area)) / 2
+    a, b = (radius * part for part in _circle(turn))
+    return _rows({"XX": a, "XY": b, "YX": -b, "YY": a, "ZZ": c}), entangled
+
+
+def _ginibre(key: jax.Array, count: int, n: int) -> jax.Array:
+    return lax.complex(*jax.random.normal(key, (2, count, 4, 4, n)))
+
+
+def _product(left: jax.Array, right: jax.Array) -> Any:
+    return sum(left[:, k, None] * right[None, k] for k in range(4))
+
+
+def _from_factor(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Values and labels of F F^H / Tr(F F^H), for F of shape (4, 4, n)."""
+    gram = _product(factor, factor.conj().swapaxes(0, 1)).reshape(16, -1)
+    basis = MATRICES.reshape(-1, 16)
+    weights = np.hstack([basis.real, basis.imag]).astype(gram.real.dtype)
+    values = jnp.matmul(weights, jnp.concatenate([gram.real, gram.imag]), precision=_HIGHEST)
+    paulis = (values / gram[::5].real.sum(0, keepdims=True)).T
+    return paulis, is_entangled(_density(paulis))
+
+
+def _hilbert_schmidt(key: jax.Array, unused: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return _from_factor(_ginibre(key, 1, len(unused))[0])
+
+
+def _bures(key: jax.Array, unused: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # F = (1 + U) G with U Haar, which Gram-Schmidt on a second Gaussian matrix gives.
+    factor, gaussian = _ginibre(key, 2, len(unused))
+    unitary: list[jax.Array] = []
+    for row in gaussian:
+        for done in unitary:
+            row = row - done * (done.conj() * row).sum(0, keepdims=True)
+        unitary.append(row * lax.rsqrt((row.real**2 + row.imag**2).sum(0, keepdims=True)).astype(row.dtype))
+    return _from_factor(factor + _product(jnp.stack(unitary), factor))
+
+
+_FAMILIES = {
+    "general": _general,
+    "symmetric": _symmetric,
+    "hilbert-schmidt": _hilbert_schmidt,
+    "bures": _bures,
+}
