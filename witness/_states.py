@@ -6,7 +6,7 @@ Inside this module the batch is the last axis, where XLA vectorises.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -18,7 +18,7 @@ from witness._pauli import CORRELATORS, MATRICES, OBSERVABLES, check_family, col
 from witness._ppt import is_entangled, tolerance
 
 _HIGHEST = lax.Precision.HIGHEST
-_CHUNK = 8192  # States at a time on a CPU, so that the random bits stay in the cache.
+_CHUNK = 8192  # Rows at a time on a CPU, so that the random bits stay in the cache.
 
 
 @jax.tree_util.register_dataclass
@@ -100,10 +100,12 @@ def _density(paulis: jax.Array) -> jax.Array:
 
 @jax.jit
 def _add_noise(key: jax.Array, exact: jax.Array, noise: jax.Array) -> jax.Array:
-    def blur(key: jax.Array, part: jax.Array) -> jax.Array:
-        return part + noise * jax.random.normal(key, part.shape, part.dtype)
+    def gaussian(key: jax.Array, like: jax.Array) -> jax.Array:
+        return jax.random.normal(key, like.shape, like.dtype)
 
-    return _piecewise(blur, jax.random.split(key, 3)[2], exact)
+    return exact + noise * _piecewise(gaussian, jax.random.split(key, 3)[2], exact.ravel()).reshape(
+        exact.shape
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -125,11 +127,6 @@ def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, 
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:n], results)
 
 
-def _rows(values: dict[str, jax.Array]) -> jax.Array:
-    zero = jnp.zeros_like(values["XX"])
-    return jnp.stack([values.get(name, zero) for name in OBSERVABLES]).T
-
-
 def _excess(dtype: Any) -> float:
     """How far past a trace norm of 1 an entangled state is placed, at the least.
 
@@ -139,30 +136,24 @@ def _excess(dtype: Any) -> float:
     return 6 * tolerance(dtype)
 
 
-def haar_rotation(uniform: Sequence[jax.Array] | jax.Array) -> list[list[jax.Array]]:
-    """The 3x3 rotation R with U s_j U^H = sum_i R_ij s_i, for the Haar unitary U of `haar_quaternion`."""
-    w, x, y, z = haar_quaternion(uniform)
-    return [
-        [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
-        [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
-        [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+def rotation(quaternion: jax.Array) -> jax.Array:
+    """The rotations R (3, 3, n) with U s_j U^H = sum_i R_ij s_i, where s = (X, Y, Z).
+
+    U is w - i(xX + yY + zZ), normalised, for `quaternion` = (w, x, y, z) of shape (4, n). Gaussian
+    quaternions make it Haar-distributed.
+    """
+    w, x, y, z = quaternion
+    rows = [
+        [w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)],
+        [2 * (x * z - w * y), 2 * (y * z + w * x), w * w - x * x - y * y + z * z],
     ]
-
-
-def haar_quaternion(uniform: Sequence[jax.Array] | jax.Array) -> tuple[jax.Array, ...]:
-    """Map three uniform numbers to (w, x, y, z), with U = w - i(xX + yY + zZ) Haar-distributed on SU(2)."""
-    first, second = jnp.sqrt(uniform[0]), jnp.sqrt(1 - uniform[0])
-    (w, x), (y, z) = _circle(uniform[1]), _circle(uniform[2])
-    return first * w, first * x, second * y, second * z
-
-
-def _circle(uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-    angle = math.pi * (2 * uniform - 1)
-    return jnp.cos(angle), jnp.sin(angle)
+    return jnp.array(rows) / (w * w + x * x + y * y + z * z)[None, None]
 
 
 def _general(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Array]:
-    u = jax.random.uniform(key, (10, len(entangled)))
+    shape_key, turn_key = jax.random.split(key)
+    u = jax.random.uniform(shape_key, (4, len(entangled)))
     # The gaps between three sorted uniform numbers are uniform on a simplex.
     low, high = jnp.minimum(u[0], u[1]), jnp.maximum(u[0], u[1])
     low, middle, high = jnp.minimum(low, u[2]), jnp.clip(u[2], low, high), jnp.maximum(high, u[2])
@@ -173,9 +164,9 @@ def _general(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Array
     corner = [-(1 - least) * (gap + 1 - high) - least for gap in gaps]
     sign = jnp.where(u[3] < 0.5, -1, 1).astype(u.dtype)
     t = [jnp.where(entangled, outer, sign * inner) for outer, inner in zip(corner, gaps, strict=True)]
-    a, b = haar_rotation(u[4:7]), haar_rotation(u[7:10])
-    values = [sum(a[i][k] * t[k] * b[j][k] for k in range(3)) for i in range(3) for j in range(3)]
-    return _rows(dict(zip(CORRELATORS, values, strict=True))), entangled  # type: ignore[arg-type]
+    a, b = jax.vmap(rotation)(jax.random.normal(turn_key, (2, 4, len(entangled))))
+    correlators = sum((a[:, k] * t[k][None])[:, None] * b[None, :, k] for k in range(3))
+    return jnp.pad(jnp.reshape(correlators, (9, len(entangled))).T, ((0, 0), (0, 6))), entangled
 
 
 def _symmetric(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -188,8 +179,9 @@ def _symmetric(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Arr
     disc = jnp.cbrt(height)
     c = jnp.where(entangled, -depth, jnp.where(side < 0.5, disc - 1, 1 - disc))
     radius = jnp.where(entangled, ring, disc * jnp.sqrt(area)) / 2
-    a, b = (radius * part for part in _circle(turn))
-    return _rows({"XX": a, "XY": b, "YX": -b, "YY": a, "ZZ": c}), entangled
+    a, b = radius * jnp.cos(2 * math.pi * turn), radius * jnp.sin(2 * math.pi * turn)
+    values = {"XX": a, "XY": b, "YX": -b, "YY": a, "ZZ": c}
+    return jnp.stack([values.get(name, jnp.zeros_like(c)) for name in OBSERVABLES]).T, entangled
 
 
 def _ginibre(key: jax.Array, count: int, n: int) -> jax.Array:
@@ -202,7 +194,7 @@ def _product(left: jax.Array, right: jax.Array) -> Any:
 
 def _from_factor(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Values and labels of F F^H / Tr(F F^H), for F of shape (4, 4, n)."""
-    gram = _product(factor, factor.conj().swapaxes(0, 1)).reshape(16, -1)
+    gram = _product(factor, factor.conj().swapaxes(0, 1)).reshape(16, factor.shape[-1])
     basis = MATRICES.reshape(-1, 16)
     weights = np.hstack([basis.real, basis.imag]).astype(gram.real.dtype)
     values = jnp.matmul(weights, jnp.concatenate([gram.real, gram.imag]), precision=_HIGHEST)
