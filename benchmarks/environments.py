@@ -7,7 +7,7 @@ import sys
 import venv
 from pathlib import Path
 
-from benchmarks import ROOT, UsageError
+from benchmarks import ROOT, require_known
 
 HOME = ROOT / ".bench"
 
@@ -48,10 +48,7 @@ def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
 
 def setup(args: argparse.Namespace) -> int:
     """Create each environment, going on past a failure. Returns 1 if any failed."""
-    if unknown := set(args.names) - set(REQUIREMENTS):
-        raise UsageError(
-            f"no environment is called {', '.join(unknown)}: choose from {', '.join(REQUIREMENTS)}."
-        )
+    require_known("setup", args.names, REQUIREMENTS)
     source = ["--no-index", "--find-links", str(args.wheels)] if args.wheels else []
     failed = []
     for name in args.names or REQUIREMENTS:

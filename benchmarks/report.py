@@ -44,6 +44,8 @@ class Check:
     def verdict(self) -> str:
         if self.value is None:
             return "not measured"
+        if not self.target:
+            return ""
         low = -math.inf if self.at_least is None else self.at_least
         high = math.inf if self.at_most is None else self.at_most
         return "met" if low <= self.value <= high else "MISSED"
@@ -62,7 +64,12 @@ class Bars:
         height = 0.8 / max(len(self.series), 1)
         for index, (name, values) in enumerate(self.series.items()):
             places = [row - 0.4 + (index + 0.5) * height for row in range(len(values))]
-            axes.barh(places, [math.nan if value is None else value for value in values], height, label=name)
+            axes.barh(
+                places,
+                [math.nan if value in (None, math.inf) else value for value in values],
+                height,
+                label=name,
+            )
         if self.log and any(0 < (value or 0) < math.inf for row in self.series.values() for value in row):
             axes.set_xscale("log")
         axes.set_yticks(range(len(self.labels)), self.labels)

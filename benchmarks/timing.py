@@ -70,6 +70,8 @@ def interleave(
 
 
 def geometric_mean(ratios: Iterable[float]) -> float | None:
-    """The geometric mean, or None of nothing."""
+    """The geometric mean, or None of nothing. One zero, as from a failed run, makes it zero."""
     values = list(ratios)
+    if 0 in values:
+        return 0.0
     return statistics.geometric_mean(values) if values else None

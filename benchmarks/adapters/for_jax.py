@@ -1,0 +1,62 @@
+"""The timed calls of any JAX model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from benchmarks.adapters import LEARNING_RATE, Calls, Task
+
+
+def module_calls(model: Any, task: Task) -> Calls:
+    """Time plain `model(x)` of an NNX module under `jax.jit`, with its knots as run-time values."""
+    graph, params, rest = nnx.split(model, nnx.Param, ...)
+    trees = jax.tree.structure(params), jax.tree.structure(rest)
+
+    def apply(params: Any, rest: Any, x: jax.Array) -> jax.Array:
+        return nnx.merge(graph, trees[0].unflatten(params), trees[1].unflatten(rest))(x)
+
+    # Flat lists, because walking an NNX state in Python costs as much as a small network.
+    return function_calls(apply, jax.tree.leaves(params), jax.tree.leaves(rest), task)
+
+
+def function_calls(
+    apply: Callable[[Any, Any, jax.Array], jax.Array], params: Any, rest: Any, task: Task
+) -> Calls:
+    """Time `apply(params, rest, x)`, where only `params` is trained."""
+    device = jax.devices(task.device)[0]
+    params, rest, x, y = jax.device_put((params, rest, task.x, task.y), device)
+    optimizer = optax.adam(LEARNING_RATE)
+
+    def loss(params: Any, rest: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.mean((apply(params, rest, x) - y) ** 2)
+
+    def update(params: Any, moments: Any, *data: Any) -> tuple[Any, Any]:
+        updates, moments = optimizer.update(jax.grad(loss)(params, *data), moments)
+        return optax.apply_updates(params, updates), moments
+
+    forward, gradient = jax.jit(apply), jax.jit(jax.value_and_grad(loss))
+    update_in_place = jax.jit(update, donate_argnums=(0, 1))
+    moments = jax.device_put(jax.jit(optimizer.init)(params), device)
+
+    def step() -> None:
+        nonlocal params, moments
+        params, moments = jax.block_until_ready(update_in_place(params, moments, rest, x, y))
+
+    def device_peak() -> int:
+        # The device's own counter cannot be reset between shapes, but XLA plans every buffer ahead.
+        plan: Any = update_in_place.lower(params, moments, rest, x, y).compile().memory_analysis()
+        held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
+        return held + plan.temp_size_in_bytes
+
+    gpu = task.device == "gpu"
+    return Calls(
+        forward=lambda: forward(params, rest, x).block_until_ready(),
+        gradient=lambda: jax.block_until_ready(gradient(params, rest, x, y)),
+        step=step,
+        device_name=device.device_kind if gpu else "",
+        device_peak=device_peak if gpu else None,
+    )

@@ -1,0 +1,34 @@
+"""How each library does each suite's job. One module per library, with the same function names.
+
+Every clock starts after the imports and before the model is built, so compilation counts.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+# The functions that both libraries may put on an edge: our name, and pykan's.
+LIBRARY = {
+    "linear": "x",
+    "square": "x^2",
+    "cube": "x^3",
+    "exp": "exp",
+    "log": "log",
+    "sqrt": "sqrt",
+    "sin": "sin",
+    "tanh": "tanh",
+    "abs": "abs",
+}
+
+
+def rmse(predicted: Any, y: np.ndarray) -> float:
+    return float(np.sqrt(np.mean((np.asarray(predicted).reshape(y.shape) - y) ** 2)))
+
+
+def formula_rmse(expression: Any, symbols: Sequence[Any], x: np.ndarray, y: np.ndarray) -> float:
+    """The error of the written formula, evaluated by SymPy and not by the library that found it."""
+    import sympy
+
+    with np.errstate(all="ignore"):
+        return rmse(np.broadcast_to(sympy.lambdify(list(symbols), expression, "numpy")(*x.T), len(x)), y)
