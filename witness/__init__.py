@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from witness._certify import certify as certify
     from witness._classifier import load_classifier as load_classifier
     from witness._classifier import save_classifier as save_classifier
+    from witness._measurements import Measurements as Measurements
     from witness._pauli import CORRELATORS as CORRELATORS
     from witness._pauli import FAMILIES as FAMILIES
     from witness._pauli import OBSERVABLES as OBSERVABLES
@@ -13,20 +15,30 @@ if TYPE_CHECKING:
     from witness._ppt import is_entangled as is_entangled
     from witness._ppt import min_pt_eigenvalue as min_pt_eigenvalue
     from witness._ppt import partial_transpose as partial_transpose
+    from witness._provable import provable as provable
     from witness._states import States as States
     from witness._states import sample as sample
+    from witness._verdict import Verdict as Verdict
+    from witness.lab import from_counts as from_counts
+    from witness.lab import read_measurements as read_measurements
 
 # Names load on first use: importing JAX takes longer than checking a lab file does.
 _HOMES = {
     "CORRELATORS": "_pauli",
     "FAMILIES": "_pauli",
+    "Measurements": "_measurements",
     "OBSERVABLES": "_pauli",
     "States": "_states",
+    "Verdict": "_verdict",
+    "certify": "_certify",
     "columns": "_pauli",
+    "from_counts": "lab",
     "is_entangled": "_ppt",
     "load_classifier": "_classifier",
     "min_pt_eigenvalue": "_ppt",
     "partial_transpose": "_ppt",
+    "provable": "_provable",
+    "read_measurements": "lab",
     "sample": "_states",
     "save_classifier": "_classifier",
 }

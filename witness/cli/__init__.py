@@ -6,9 +6,11 @@ from pathlib import Path
 
 import typer
 
+from witness.cli._check import check
 from witness.cli._sample import sample
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(check)
 app.command()(sample)
 
 

@@ -1,0 +1,55 @@
+"""A classifier's probability beside a verdict, withheld where the data is unlike its training states."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import jaxkan
+from witness._classifier import Classifier
+from witness._pauli import FAMILIES
+from witness._verdict import Verdict
+
+
+def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
+    """For each verdict: the probability or None, the training family, the threshold, and a sentence."""
+    family, threshold = classifier.family, 0.1 + 3 * classifier.noise
+    objections = [_objection(classifier, verdict, threshold) for verdict in verdicts]
+    inputs = [[verdict.values.get(name, 0) for name in classifier.observables] for verdict in verdicts]
+    logits = np.asarray(jaxkan.predict(classifier.model, np.array(inputs, float)), float)[:, 0]
+    results = []
+    for objection, probability in zip(objections, (1 + np.tanh(logits / 2)) / 2, strict=True):
+        text = (
+            f"Entangled with probability {probability:.3f}: an estimate for the {family} family, not a proof."
+        )
+        results.append(
+            {
+                "probability": None if objection else float(probability),
+                "family": family,
+                "threshold": threshold,
+                "text": f"Estimate withheld: {objection}." if objection else text,
+            }
+        )
+    return results
+
+
+def _objection(classifier: Classifier, verdict: Verdict, threshold: float) -> str | None:
+    values = verdict.values
+    if verdict.status == "inconsistent":
+        return "the data fits no quantum state"
+    if absent := [name for name in classifier.observables if name not in values]:
+        return f"the model also needs {', '.join(absent)}"
+    zeros = {name: value for name, value in values.items() if name not in FAMILIES[classifier.family]}
+    if classifier.family == "symmetric":
+        for first, sign, second in (("XX", "-", "YY"), ("XY", "+", "YX")):
+            if first in values and second in values:
+                zeros[f"({first} {sign} {second})/2"] = (
+                    values[first] + float(f"{sign}1") * values[second]
+                ) / 2
+    name = max(zeros, key=lambda name: abs(zeros[name]), default=None)
+    if name and abs(zeros[name]) > threshold:
+        return (
+            f"{name} is {zeros[name]:.3f}, but it is 0 in the {classifier.family} family that the model was "
+            f"trained on, and the threshold is {threshold:g}"
+        )
+    return None
