@@ -30,7 +30,7 @@ SINGLE = {
     "Y": np.array([[0, -1j], [1j, 0]], complex),
     "Z": np.array([[1, 0], [0, -1]], complex),
 }
-MATRICES = np.array([np.kron(SINGLE[first], SINGLE[second]) for first, second in OBSERVABLES])
+MATRICES = np.array([np.kron(SINGLE[name[0]], SINGLE[name[1]]) for name in OBSERVABLES])
 
 # Transposing the second qubit negates its Y and nothing else.
 TRANSPOSE_SIGNS = np.array([-1.0 if name[1] == "Y" else 1.0 for name in OBSERVABLES])

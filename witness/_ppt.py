@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-# Eigenvalues this close to zero count as zero. Rounding moves those of a product state a fifth as far.
+# Eigenvalues this close to zero count as zero. Rounding moves those of a product state far less.
 TOLERANCE = {"float32": 2e-6, "float64": 1e-12}
 
 _SLACK = 1e-4  # Allowed error in the trace and in Hermiticity; neither can change a verdict.
@@ -127,8 +127,8 @@ def _checked(core: Callable[..., jax.Array], rho: jax.Array, dims: Dims, positiv
 def _valid(rho: jax.Array, positive: bool) -> jax.Array:
     size = rho.shape[-1]
     if size > _UNROLLED:
-        skew = jnp.abs(rho - rho.mT.conj()).max((-2, -1))
-        return (skew < _SLACK) & (jnp.abs(jnp.trace(rho, axis1=-2, axis2=-1) - 1) < _SLACK)
+        hermitian = jnp.abs(rho - rho.mT.conj()).max((-2, -1)) < _SLACK
+        return hermitian & (jnp.abs(jnp.trace(rho, axis1=-2, axis2=-1) - 1) < _SLACK)
     lower, upper = _triangle(rho), _triangle(rho.mT)
     skew = sum((re - upper[at][0]) ** 2 + (im + upper[at][1]) ** 2 for at, (re, im) in lower.items())
     valid = (skew < _SLACK**2) & (jnp.abs(sum(lower[i, i][0] for i in range(size)) - 1) < _SLACK)
@@ -213,8 +213,8 @@ def _negative(rho: jax.Array, dims: Dims) -> jax.Array:
     return finite & ~_above(matrix, -tolerance(rho.dtype))
 
 
-@functools.partial(jax.jit, static_argnums=1)
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(jax.jit, static_argnums=1)
 def _smallest(rho: jax.Array, dims: Dims) -> jax.Array:
     size = rho.shape[-1]
     if size > _UNROLLED:
@@ -240,7 +240,7 @@ def _smallest(rho: jax.Array, dims: Dims) -> jax.Array:
     return lax.fori_loop(0, steps, halve, (mean - spread / 2, jnp.asarray(0.25, spread.dtype)))[0]
 
 
-@_smallest.__wrapped__.defjvp  # type: ignore[attr-defined]
+@_smallest.defjvp
 def _smallest_jvp(dims: Dims, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     # Bisection has no useful derivative; first-order perturbation theory gives <v| d rho^T_B |v>.
     vector = jnp.linalg.eigh(_transpose(primals[0], dims))[1][..., 0]

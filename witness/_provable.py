@@ -17,7 +17,7 @@ def provable(correlators: ArrayLike, observables: str | Iterable[str] = CORRELAT
 
     The correlation matrices of separable states are those of trace norm at most 1. So the answer is yes
     when every way to fill in the unmeasured correlators has a larger trace norm. This agrees with `certify`,
-    and is about a thousand times as fast. Each True rests on an explicit witness.
+    and takes microseconds a state. Each True rests on an explicit witness.
 
     Args:
         correlators: (n, 9) exact values of physical states, as in `States.correlators`.

@@ -46,6 +46,7 @@ ZERO_PLUS_I = [
     "setting,n00,n01,n10,n11\nZY,90,10,0,0\n",
     "setting,counts\nHR,90\nHL,10\nVR,0\nVL,0\n",
     "Alice;Bob;Coincidences;Time (s)\nH;R;90;5\nH;L;10;5\nV;R;0;5\nV;L;0;5\n",
+    "```csv\nsetting,counts\n,(pairs)\nHR,90\nHL,10\nVR,0\nVL,0\nTotal,100\n```",
     "setting,counts,time\nHR,180,2\nHL,10,1\nVR,0,1\nVL,0,1\n",
     ",R,L\nH,90,10\nV,0,0\n",
     '{"HR": 90, "HL": 10, "VR": 0, "VL": 0}',
@@ -156,6 +157,7 @@ def test_sweeps(read):
         ("XX,ZZ,mean error\n0.9,0.9,0.1", "unknown column 'mean error'"),
         ('{"XX": 0.9, "shots_each": 10}', "unknown key 'shots_each'"),
         ("XX,ZZ\n0.9,0.9\n#N/A,0.9", "line 3: expected a finite number"),
+        ("XX,ZZ,shots\n0.9,0.9,10\n0.9,0.9,", "line 3: this state has no shots"),
         ("XX,0.9,0.01", "need a header"),
         ('{"XX": 0.9,\n"ZZ": }', "line 2: this is not valid JSON"),
         ("", "no measurements"),
@@ -171,7 +173,7 @@ def test_faults_are_named_with_their_place(read, text, message):
 def test_a_kwiat_file_is_never_executed(read, tmp_path):
     trace = tmp_path / "ran"
     code = f"open({str(trace)!r}, 'w')"
-    assert read(f"{code}\n{ZERO_PLUS_I[11]}")[0].values
+    assert read(f"{code}\ntomo_input = [[1,0,0,0,0,9,1,0,0,1,0,1,0]]")[0].values
     with pytest.raises(ValueError, match="never executed"):
         read(f"tomo_input = [[{code}]]")
     assert not trace.exists()

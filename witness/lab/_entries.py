@@ -105,6 +105,11 @@ def assemble(sheet: Sheet, options: Options) -> list[Measurements]:
             )
         data = _values(entries, options) if kinds[0] else _counts(entries, sheet, options)
         results.append(dataclasses.replace(data, name=name, notes=(*sheet.notes, *data.notes)))
+    exact = [data.exact for data in results]
+    if any(exact) and not all(exact):
+        entry = list(states.values())[exact.index(True)][0]
+        if entry.error is None and options.error is None:
+            raise ValueError(f"{entry.where}: this state has no shots or error, but others do: fill them in.")
     return results
 
 

@@ -79,7 +79,7 @@ def from_object(content: Mapping[str, Any]) -> Sheet:
         elif kind in ("shots", "error"):
             shared[kind] = {letters(k): v for k, v in value.items()} if isinstance(value, Mapping) else value
         elif re.sub(r"[\W_]", "", key.lower()) == "bitorder":
-            sheet.bit_order = str(value)
+            sheet.bit_order = None if value is None else _cells.clean(str(value))
         elif kind is None and (is_label(key) or len(letters(key)) <= 2 or re.search("[XYZ]{2}", key)):
             sheet.entries += _entries(key, value)
         else:

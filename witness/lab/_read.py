@@ -1,6 +1,7 @@
 """The two ways in: a file, or counts in Python."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def read_measurements(
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(f"the file exceeds the limit of {MAX_BYTES // 10**6} MB: split it.")
-        text = content.decode("utf-8-sig")
+        text = re.sub(r"(?m)^```\w*", "", content.decode("utf-8-sig"))  # Code fences come with pasted text.
         if _json.matches(text):
             return assemble(_json.read(text), options)
         if _kwiat.matches(text):

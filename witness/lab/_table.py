@@ -116,10 +116,9 @@ def _is_header(names: list[str], later: list[Row]) -> bool:
     labels = [index for index, name in enumerate(names) if _column(name)]
     if not labels or not later or any(re.fullmatch(r"[-+.,]*\d[^a-df-z]*", name.lower()) for name in names):
         return False
-    below = later[0].cells
-    return any(
-        index < len(below) and re.match(r"[-+.,]*(\d|nan|inf)", below[index].lower()) for index in labels
-    )
+    # Numbers below it tell a header from a title that mentions an observable.
+    below = [row.cells[index].lower() for row in later[:2] for index in labels if index < len(row.cells)]
+    return any(re.match(r"[-+.,]*(\d|nan|inf)", cell) for cell in below)
 
 
 def _is_grid(names: list[str]) -> bool:
@@ -153,10 +152,13 @@ def read_body(header: Row, rows: list[Row], shots: float | None = None) -> Sheet
     """Read the rows under a header. `shots` applies to the rows that give none."""
     names = header.cells
     check_size(len(rows), len(names))
-    body = []
+    body: list[Row] = []
     for where, cells in rows:
         # "#3" numbers a row, and "#N/A" is a spreadsheet's failed formula.
         if cells[0].startswith("#") and not re.fullmatch(r"#(\d+|N/A|[A-Z/0]+[!?])", cells[0]):
+            continue
+        units = not body and not any(is_label(cell) or re.search(r"\d", cell) for cell in cells)
+        if units or next(filter(None, cells), "").lower().rstrip(":") in ("total", "totals", "sum"):
             continue
         if any(not cell.startswith("#") for cell in cells[len(names) : len(names) + 1]):
             raise ValueError(
