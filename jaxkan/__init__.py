@@ -1,0 +1,27 @@
+"""Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
+
+from jaxkan._attribution import Attribution, attribute
+from jaxkan._files import load, read_metadata, save
+from jaxkan._functions import Function
+from jaxkan._grids import refine, update_grid
+from jaxkan._inference import outside_grid, predict
+from jaxkan._modules import KAN, Buffer, KANLayer, Knots
+from jaxkan._pruning import prune
+
+__all__ = [
+    "KAN",
+    "Attribution",
+    "Buffer",
+    "Function",
+    "KANLayer",
+    "Knots",
+    "attribute",
+    "load",
+    "outside_grid",
+    "predict",
+    "prune",
+    "read_metadata",
+    "refine",
+    "save",
+    "update_grid",
+]

@@ -1,0 +1,51 @@
+"""Helpers that let one function serve NumPy and JAX arrays alike.
+
+Training and inference run in JAX. Changes to a model, such as moving its grids, run the same
+formulas on small NumPy arrays in float64, where nothing has to be compiled.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array = Any
+"""A NumPy or a JAX array."""
+
+
+def namespace(*arrays: Array) -> Any:
+    """`jax.numpy` if any argument is a JAX array, else NumPy."""
+    return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
+
+
+def take(table: Array, index: Array) -> Array:
+    """`table[..., index]`, for indices known to be in bounds."""
+    if namespace(table, index) is np:
+        return table[..., index]
+    return jnp.asarray(table).at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def stored(value: Array) -> Array:
+    """`value` unchanged, but computed once.
+
+    XLA recomputes a cheap result inside every kernel that reads it, for each element that it is
+    broadcast to, and its CPU back end looks through `optimization_barrier`. A quotient it keeps.
+    """
+    return value if namespace(value) is np else value / (value == value).astype(value.dtype)
+
+
+def to_host(tree: Any) -> Any:
+    """The same tree with NumPy leaves, and float64 in place of every floating type."""
+
+    def convert(leaf: Array) -> Array:
+        return np.array(leaf, np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
+
+    return jax.tree.map(convert, tree)
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """The same tree with NumPy leaves, and `dtype` in place of every floating type."""
+    return jax.tree.map(
+        lambda a: np.asarray(a, dtype if jnp.issubdtype(a.dtype, jnp.floating) else None), tree
+    )

@@ -1,0 +1,123 @@
+"""How much each edge, node and input matters, with no per-edge activations in memory."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxkan import _checks
+from jaxkan._arrays import Array, cast, namespace, to_host
+from jaxkan._inference import HOST_VALUES, blocks
+from jaxkan._modules import KAN, KANLayer, to_network
+from jaxkan._network import Layer, Network
+
+
+@dataclasses.dataclass(frozen=True)
+class Attribution:
+    """Scores in units of an output's standard deviation; with several outputs, of their mean.
+
+    Attributes:
+        inputs: (in_features,), one score per column of `x`; 0 for a pruned column.
+        edges: For each layer, (inputs, sums): the score of each edge.
+        nodes: For each layer of nodes, from the inputs in use to the outputs, one score per node.
+    """
+
+    inputs: np.ndarray
+    edges: list[np.ndarray]
+    nodes: list[np.ndarray]
+
+
+class EdgeMoments(NamedTuple):
+    """Means and standard deviations over the rows."""
+
+    edge_mean: np.ndarray  # (sums, in)
+    edge_std: np.ndarray  # (sums, in)
+    sum_mean: np.ndarray  # (sums,)
+    sum_std: np.ndarray  # (sums,)
+
+
+def covariance(rows: Array) -> tuple[Array, Array]:
+    """The mean (..., F) and the covariance (..., F, F) of `rows` (..., F, batch)."""
+    mean = rows.mean(-1)
+    centred = rows - mean[..., None]
+    options = {} if namespace(rows) is np else {"precision": "highest"}
+    return mean, namespace(rows).matmul(centred, centred.mT, **options) / rows.shape[-1]
+
+
+def quadratic(weight: Array, forms: Array) -> Array:
+    """`w . form . w` for each edge: (sums, in, F) and (in, F, F) to (sums, in)."""
+    by_input = weight.transpose(1, 0, 2)
+    options = {} if namespace(weight, forms) is np else {"precision": "highest"}
+    return (namespace(weight, forms).matmul(by_input, forms, **options) * by_input).sum(-1).T
+
+
+def _moments(layer: Layer, z: Array) -> tuple[Array, ...]:
+    # An edge is linear in its input's features, so its variance is a quadratic form in theirs.
+    xp = namespace(z)
+    features, weight = layer.features(z), layer.live_weight
+    mean, forms = covariance(features)
+    edge_mean, edge_variance = (weight * mean).sum(-1), quadratic(weight, forms)
+    if layer.terms:
+        pairs = np.array([(term.output, term.input) for term in layer.terms])
+        o, i = pairs.T
+        same = (pairs[:, None] == pairs).all(-1)
+        values = (weight[o, i, :, None] * features[i]).sum(1)
+        values += xp.where(same[..., None], layer.term_values(z), 0).sum(1)
+        owner = np.full(edge_mean.shape, -1)
+        owner[o, i] = np.arange(len(pairs))
+        edge_mean = xp.where(owner >= 0, values.mean(1)[owner], edge_mean)
+        edge_variance = xp.where(owner >= 0, values.var(1)[owner], edge_variance)
+    sums = layer.sums(z)
+    return edge_mean, edge_variance, sums.mean(1), sums.var(1)
+
+
+_device_moments = jax.jit(_moments)
+
+
+def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
+    """Each layer's moments on the rows `x`, a block of rows at a time."""
+    host = to_host(network)
+    small = len(x) * sum(layer.shape.inputs * layer.shape.features for layer in network.layers) <= HOST_VALUES
+    pieces = [host.trace(x.astype(np.float64))] if small else blocks(cast(network, x.dtype), x, hidden=True)
+    count, totals = 0, [[np.zeros(())] * 4 for _ in network.layers]
+    for outputs, seen in pieces:
+        share = len(outputs) / (count := count + len(outputs))
+        for total, layer, on_host, z in zip(totals, network.layers, host.layers, seen, strict=True):
+            new = _moments(on_host, z) if small else to_host(_device_moments(cast(layer, z.dtype), z))
+            for at in (0, 2):
+                step = new[at] - total[at]
+                total[at] = total[at] + share * step
+                total[at + 1] = (1 - share) * (total[at + 1] + share * step**2) + share * new[at + 1]
+    return [EdgeMoments(a, np.sqrt(np.maximum(b, 0)), c, np.sqrt(d)) for a, b, c, d in totals]
+
+
+def scores(network: Network, moments: list[EdgeMoments]) -> Attribution:
+    """Pass each node's score back to its edges, in proportion to their standard deviations."""
+    nodes, edges = [np.full(network.out_features, 1 / network.out_features)], []
+    for layer, (_, edge_std, sum_mean, sum_std) in zip(network.layers[::-1], moments[::-1], strict=True):
+        size = np.hypot(sum_mean, sum_std)
+        sums = np.zeros(len(sum_std))
+        for group, score in zip(layer.groups, nodes[0], strict=True):
+            # A factor counts by how much it varies against its own size.
+            variation = sum_std[group] / np.maximum(size[group], 1e-300)
+            sums[group] = score * variation / max(variation.max(), 1e-300)
+        edge = edge_std * (sums / np.maximum(sum_std, 1e-12 * size + 1e-300))[:, None]
+        edges.insert(0, edge.T)
+        nodes.insert(0, edge.sum(0))
+    inputs = np.zeros(network.in_features)
+    inputs[slice(None) if network.columns is None else list(network.columns)] = nodes[0]
+    return Attribution(inputs, edges, nodes)
+
+
+def attribute(model: KAN | KANLayer, x: Any) -> Attribution:
+    """Score the model's inputs, edges and nodes on the rows `x`.
+
+    Each output starts with an equal share of 1. An edge gets its node's score times the ratio of
+    its own standard deviation to the node's, and a node gets the sum of the edges that leave it.
+
+    Returns:
+        An `Attribution`, with `.inputs`, `.edges` and `.nodes`.
+    """
+    network = to_network(model)
+    return scores(network, edge_moments(network, _checks.rows(network, x)))

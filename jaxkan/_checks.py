@@ -1,0 +1,84 @@
+"""Checks on what users pass in, and the size limits."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from jaxkan._network import Network
+
+MAX_WIDTH = 1 << 20
+MAX_GRID = 2000
+MAX_DEPTH = 1000
+MAX_LAYER_WEIGHTS = 1 << 31
+
+
+def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """`value` as an int within its bounds."""
+    valid = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not valid or value < low or (high is not None and value > high):
+        bounds = f"of {low} or more" if high is None else f"from {low} to {high:,}"
+        raise ValueError(f"{name} must be an integer {bounds}, but is {value!r}.")
+    return operator.index(value)
+
+
+def layer_size(inputs: int, outputs: int, grid: Any, degree: Any) -> None:
+    features = integer("grid", grid, 1, MAX_GRID) + integer("degree", degree, 1, 5) + 1
+    if inputs * outputs * features > MAX_LAYER_WEIGHTS:
+        raise ValueError(
+            f"A layer of {inputs:,} by {outputs:,} edges with grid {grid} has {inputs * outputs * features:,} "
+            f"weights, over the limit of {MAX_LAYER_WEIGHTS:,}: use narrower layers or a coarser grid."
+        )
+
+
+def feature_count(shape: tuple[int, ...], expected: int, name: str = "x") -> None:
+    if not shape or shape[-1] != expected:
+        raise ValueError(
+            f"{name} has shape {shape}, but this model takes {expected} feature{'s' * (expected != 1)}: "
+            f"pass shape (..., {expected})."
+        )
+
+
+def numbers(name: str, values: Any) -> np.ndarray:
+    """An array, a DataFrame or nested lists as a real NumPy array, copied only if it must be."""
+    try:
+        array = np.asanyarray(values)
+        if array.dtype.kind in "OV":
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a table of real numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, but has dtype {array.dtype}: convert it first.")
+    return np.ma.filled(array.astype(np.float64), np.nan) if np.ma.is_masked(array) else array
+
+
+def finite(name: str, array: np.ndarray, dtype: Any, rows: Any = None) -> np.ndarray:
+    """`array` as `dtype`, all finite. `rows` gives the user's number for each of its rows."""
+    with np.errstate(over="ignore"):
+        converted = np.asarray(array, dtype)
+    if not np.isfinite(converted).all():
+        at = np.argwhere(~np.isfinite(converted))[0]
+        place = f"row {at[0] if rows is None else rows[at[0]]}" + (
+            f", column {at[-1]}" if len(at) > 1 else ""
+        )
+        value = array[tuple(at)]
+        remedy = f"that is too large for {np.dtype(dtype)}" if np.isfinite(value) else "drop or fill it"
+        raise ValueError(f"{name} has {'NaN' if np.isnan(value) else value} at {place}: {remedy}.")
+    return converted
+
+
+def table(network: Network, x: Any, name: str = "x") -> np.ndarray:
+    """`x` as (rows, in_features), with its values not yet read. One column may come as a vector."""
+    array = numbers(name, x)
+    if array.ndim == 1 and network.in_features == 1:
+        array = array[:, None]
+    feature_count(array.shape, network.in_features, name)
+    return array.reshape(-1, network.in_features)
+
+
+def rows(network: Network, x: Any, name: str = "x") -> np.ndarray:
+    """`x` as at least one finite row in the network's dtype."""
+    array = table(network, x, name)
+    if not len(array):
+        raise ValueError(f"{name} has no rows: pass at least one.")
+    return finite(name, array, network.dtype)

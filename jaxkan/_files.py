@@ -1,0 +1,209 @@
+"""Model files: one safetensors file, whose header describes the network in JSON."""
+
+import dataclasses
+import json
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from jaxkan import _checks
+from jaxkan._functions import BASES, FUNCTIONS, Function, find_function
+from jaxkan._kernels import Settings
+from jaxkan._modules import KAN, KANLayer, to_model, to_network
+from jaxkan._network import Layer, Network, Term
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 64 << 30
+_KEY = "jaxkan"
+_ARRAYS = "weight", "bias", "knots", "scaling", "mask", "constants"
+
+
+def describe(network: Network) -> dict[str, Any]:
+    """Everything about a network apart from its arrays, as JSON data."""
+    layers = [
+        dataclasses.asdict(layer.settings)
+        | {
+            "products": [int(arity) for arity in layer.products],
+            "terms": [
+                # A user's function may take a built-in name, and must not come back as the built-in.
+                [int(i), int(o), function.name, FUNCTIONS.get(function.name) == function]
+                for i, o, function in layer.terms
+            ],
+        }
+        for layer in network.layers
+    ]
+    columns = None if network.columns is None else [int(column) for column in network.columns]
+    return {
+        "in_features": network.in_features,
+        "columns": columns,
+        "fitted": network.fitted,
+        "layers": layers,
+    }
+
+
+def save(
+    model: KAN | KANLayer, path: str | os.PathLike[str], *, metadata: dict[str, Any] | None = None
+) -> None:
+    """Write the model to one safetensors file. An existing file is replaced whole or not at all.
+
+    Args:
+        model: The model.
+        path: Where to write; ".safetensors" is the usual ending.
+        metadata: Any JSON data to keep with the model; `read_metadata` returns it.
+    """
+    network = to_network(model)
+    arrays = {"scaling": network.scaling} | {
+        f"layers.{index}.{name}": getattr(layer, name)
+        for index, layer in enumerate(network.layers)
+        for name in _ARRAYS
+    }
+    header = {
+        "version": FORMAT_VERSION,
+        "single_layer": isinstance(model, KANLayer),
+        "metadata": metadata or {},
+    }
+    content = safetensors.numpy.save(
+        {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None},
+        {_KEY: json.dumps(header | describe(network))},
+    )
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
+    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode & 0o777)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _read_header(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for a model file.")
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file: pass the file that jaxkan.save wrote.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            text = (file.metadata() or {}).get(_KEY)
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is truncated, or is not a jaxkan model file ({error}).") from None
+    if text is None:
+        raise ValueError(
+            f"{path} is a safetensors file, but not a jaxkan model: jaxkan.save did not write it."
+        )
+    try:
+        header = json.loads(text)
+        version = _checks.integer("version", header["version"], 1)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: its header cannot be read ({error}).") from None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, newer than the version {FORMAT_VERSION} that this "
+            "release reads: upgrade jaxkan-witness."
+        )
+    return header
+
+
+def read_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The `metadata` that was given to `save`, without loading the model."""
+    metadata = _read_header(Path(path)).get("metadata")
+    if not isinstance(metadata, dict):
+        raise ValueError(f"{path} is damaged: its metadata is not a JSON object.")
+    return metadata
+
+
+class _MissingFunctionError(Exception):
+    pass
+
+
+def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Function]) -> Layer:
+    weight, bias, knots, scaling, mask, constants = arrays
+    terms = []
+    for i, o, name, built_in in entry["terms"]:
+        if not built_in and name not in own:
+            raise _MissingFunctionError(name)
+        terms.append(Term(i, o, find_function(name) if built_in else own[name]))
+    degree = _checks.integer("degree", entry["degree"], 1, 5)
+    settings = Settings.of(degree, BASES[entry["base"]].name, entry["dtype"], entry["precision"])
+    products = tuple(_checks.integer("an arity", arity, 2) for arity in entry["products"])
+    return Layer(weight, bias, knots, scaling, mask, constants, settings, products, tuple(terms))
+
+
+def check_network(network: Network) -> None:
+    """Raise `ValueError` unless the arrays of a network from a file fit together."""
+
+    def expect(name: str, array: Any, shape: tuple[int, ...], dtype: Any) -> None:
+        if array is None or array.shape != shape or array.dtype != dtype or not np.isfinite(array).all():
+            raise ValueError(f"{name} is not a finite {np.dtype(dtype)} array of shape {shape}")
+
+    nodes = _checks.integer("in_features", network.in_features, 1, _checks.MAX_WIDTH)
+    if network.columns is not None:
+        nodes = len([_checks.integer("a column", column, 0, nodes - 1) for column in network.columns])
+    dtype = network.dtype
+    if dtype not in (np.float32, np.float64):
+        raise ValueError(f"the weights are {dtype}")
+    for index, layer in enumerate(network.layers):
+        _, sums, grid, degree = layer.shape
+        _checks.layer_size(nodes, sums, grid, degree)
+        expect(f"weight {index}", layer.weight, (sums, nodes, grid + degree + 1), dtype)
+        expect(f"bias {index}", layer.bias, (sums,), dtype)
+        expect(f"knots {index}", layer.knots, (nodes, grid + 1), dtype)
+        expect(f"scaling {index}", layer.scaling, (2, nodes), dtype)
+        if layer.mask is not None:
+            expect(f"mask {index}", layer.mask, (sums, nodes), np.bool_)
+        if layer.terms or layer.constants is not None:
+            expect(f"constants {index}", layer.constants, (len(layer.terms), 3), dtype)
+        for term in layer.terms:
+            _checks.integer("a term's input", term.input, 0, nodes - 1)
+            _checks.integer("a term's output", term.output, 0, sums - 1)
+        if not (layer.knots[:, 1:] > layer.knots[:, :-1]).all():
+            raise ValueError(f"the knots of layer {index} do not increase")
+        if min(nodes, sums) < 1 or sum(layer.products) > sums:
+            raise ValueError(f"layer {index} has too few nodes")
+        nodes = len(layer.groups)
+    expect("the output scaling", network.scaling, (2, nodes), dtype)
+
+
+def load(path: str | os.PathLike[str], *, functions: Iterable[Function] = ()) -> Any:
+    """The `KAN` or `KANLayer` that `save` wrote. Nothing in the file is run.
+
+    Args:
+        path: The model file.
+        functions: Your own `Function`s, if edges were snapped to any: a file holds only their names.
+
+    Raises:
+        ValueError: The file is truncated, damaged, of another kind or from a newer release.
+    """
+    path = Path(path)
+    header = _read_header(path)
+    own = {function.name: function for function in functions}
+    try:
+        arrays = safetensors.numpy.load_file(path)
+        _checks.integer("the number of layers", len(header["layers"]), 1, _checks.MAX_DEPTH)
+        layers = tuple(
+            _read_layer(entry, [arrays.get(f"layers.{index}.{name}") for name in _ARRAYS], own)
+            for index, entry in enumerate(header["layers"])
+        )
+        columns = None if header["columns"] is None else tuple(header["columns"])
+        network = Network(layers, arrays["scaling"], header["in_features"], columns, bool(header["fitted"]))
+        check_network(network)
+        single = header["single_layer"] and len(layers) == 1
+    except _MissingFunctionError as error:
+        raise ValueError(
+            f"{path} uses a function of your own, {error.args[0]!r}: pass it in load(path, functions=[...])."
+        ) from None
+    except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    model = to_model(network, network.dtype)
+    return model.layers[0] if single else model

@@ -1,0 +1,124 @@
+"""Placing knots on data, and carrying splines over to new knots."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxkan import _checks, _splines
+from jaxkan._arrays import cast, to_host
+from jaxkan._inference import activations
+from jaxkan._modules import KAN, KANLayer, to_model, to_network
+from jaxkan._network import Layer, Network
+
+Model = TypeVar("Model", KAN, KANLayer)
+
+# The share of the knots that spread evenly; the others follow the data's quantiles.
+EVEN_SHARE = 0.6
+# Room beyond the data, as a share of its range. Hidden values move, and have thin tails.
+INPUT_MARGIN, HIDDEN_MARGIN = 0.01, 0.05
+_SAMPLE_VALUES = 1 << 23
+
+
+def _order_statistics(ordered: np.ndarray, count: int) -> np.ndarray:
+    return ordered[:, np.linspace(0, ordered.shape[1] - 1, min(count, ordered.shape[1])).round().astype(int)]
+
+
+def place_knots(z: np.ndarray, grid: int, margin: float) -> np.ndarray:
+    """Knots (in, grid + 1) over the values z (in, n), strictly increasing even in float32."""
+    points = _order_statistics(np.sort(z, axis=1), 65).astype(np.float64)
+    low, high = points[:, 0].copy(), points[:, -1].copy()
+    least = 64 * grid * np.finfo(np.float32).eps * np.maximum(abs(low), abs(high))
+    room = np.where(high > low, np.maximum(margin * (high - low), least), np.maximum(abs(low), 1))
+    points = np.concatenate([low[:, None], points[:, 1:-1], high[:, None]], axis=1)
+    points[:, 0], points[:, -1] = low - room, high + room
+    gaps = np.diff(points)
+    # Tied values count once, so a column with a few distinct values gets no repeated knots.
+    counts = (gaps > least[:, None]).astype(float)
+    mass = EVEN_SHARE * gaps / gaps.sum(1, keepdims=True)
+    mass += (1 - EVEN_SHARE) * counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    cumulative = np.pad(np.cumsum(mass, axis=1), ((0, 0), (1, 0)))
+    return np.stack(
+        [np.interp(np.linspace(0, c[-1], grid + 1), c, p) for c, p in zip(cumulative, points, strict=True)]
+    )
+
+
+def within_intervals(knots: np.ndarray, count: int) -> np.ndarray:
+    """`count` evenly spread points inside each interval: (in, grid * count)."""
+    shares = (np.arange(count) + 0.5) / count
+    return (knots[:, :-1, None] + np.diff(knots)[..., None] * shares).reshape(len(knots), -1)
+
+
+def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
+    """The layer on new `knots`, with the splines that are nearest to its own on the values z."""
+    degree, grid = layer.settings.degree, knots.shape[1] - 1
+    rows = _order_statistics(np.sort(z, axis=1), max(256, 8 * grid))
+    # Light points in every interval settle what the rows leave open: the old curve there too.
+    between = within_intervals(knots, degree + 1)
+    points = np.concatenate([rows, between], axis=1)
+    weights = np.repeat([1 / rows.shape[1], 1e-4 / between.shape[1]], [rows.shape[1], between.shape[1]])
+    weight = np.empty((*layer.weight.shape[:2], grid + degree + 1))
+    weight[..., -1] = layer.weight[..., -1]
+    step = max(1, (1 << 17) // (points.shape[1] * max(grid + degree, layer.shape.features)))
+    for at in range(0, len(knots), step):
+        some = slice(at, at + step)
+        new = _splines.basis(points[some], knots[some], degree)
+        old = _splines.basis(points[some], layer.knots[some], degree)
+        weighted = new * weights
+        transfer = np.linalg.solve(weighted @ new.mT, weighted @ old.mT)
+        weight[:, some, :-1] = (transfer @ layer.weight[:, some, :-1].transpose(1, 2, 0)).transpose(2, 0, 1)
+    return layer.replace(weight=weight, knots=knots)
+
+
+def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, first: int = 0) -> Network:
+    """The host network with the knots of layers `first` and on moved to their inputs `seen`."""
+    for index in range(first, len(seen)):
+        layer, z = network.layers[index], seen[index]
+        knots = place_knots(z, grid or layer.shape.grid, HIDDEN_MARGIN if index else INPUT_MARGIN)
+        network = network.with_layer(index, carry_over(layer, knots, z))
+    return network
+
+
+def representative(x: np.ndarray, count: int) -> np.ndarray:
+    """About `count` rows from all over `x`, with those that hold each column's extremes."""
+    if len(x) <= count:
+        return x
+    drawn = np.random.default_rng(0).choice(len(x), count, replace=False)
+    return x[np.unique(np.concatenate([drawn, x.argmin(0), x.argmax(0)]))]
+
+
+def _move(model: Model, x: Any, grid: int | None) -> Model:
+    network = to_network(model)
+    for layer in network.layers:
+        _checks.layer_size(*layer.shape[:2], grid or layer.shape.grid, layer.shape.degree)
+    nodes = sum(layer.shape.inputs for layer in network.layers)
+    rows = representative(_checks.rows(network, x), max(_SAMPLE_VALUES // nodes, 1024))
+    moved = to_model(regrid(to_host(network), finite_inputs(network, rows), grid), network.dtype)
+    return moved.layers[0] if isinstance(model, KANLayer) else moved
+
+
+def finite_inputs(network: Network, x: np.ndarray) -> list[np.ndarray]:
+    """Each layer's standardised input on the rows `x`, in float64."""
+    _, seen = activations(cast(network, x.dtype), x)
+    for index, z in enumerate(seen):
+        if not np.isfinite(z).all():
+            raise ValueError(
+                f"The input of layer {index} is not finite on x: the model is not defined there."
+            )
+    return [z.astype(np.float64) for z in seen]
+
+
+def update_grid(model: Model, x: Any) -> Model:
+    """A copy of the model with its knots moved to where `x` and its hidden values lie.
+
+    Each spline is refitted by least squares, so the function stays as close as the new knots allow.
+
+    Args:
+        model: A `KAN` or a `KANLayer`.
+        x: Typical inputs, (n, in_features).
+    """
+    return _move(model, x, None)
+
+
+def refine(model: Model, x: Any, grid: int) -> Model:
+    """A copy of the model with `grid` intervals per spline, placed and fitted as in `update_grid`."""
+    return _move(model, x, _checks.integer("grid", grid, 1, _checks.MAX_GRID))

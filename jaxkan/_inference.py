@@ -1,0 +1,99 @@
+"""Running a network over any number of rows in bounded memory."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxkan import _checks, _plan, _sharding
+from jaxkan._arrays import cast, to_host
+from jaxkan._modules import KAN, KANLayer, to_network
+from jaxkan._network import Network
+
+# Below this many basis values NumPy finishes before XLA would have compiled.
+HOST_VALUES = 4_000_000
+
+
+@jax.jit(static_argnums=(2, 3))
+def _trace(
+    network: Network, x: jax.Array, hidden: bool, mesh: Mesh | None
+) -> tuple[jax.Array, list[jax.Array]]:
+    def run(network: Network, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+        outputs, seen = network.trace(x)
+        return outputs, [z.T for z in seen] if hidden else []
+
+    return _sharding.over_rows(run, mesh)(network, x)
+
+
+def _block_rows(network: Network, rows: int, devices: int) -> int:
+    # A power of two, so that inputs of similar lengths share a compiled program.
+    most = 2 * network.chunk_rows(1 << 30)
+    if _plan.backend() == "cpu":
+        most = min(most, 8192)
+    return devices * min(1 << most.bit_length() - 1, 1 << max(-(-rows // devices) - 1, 15).bit_length())
+
+
+def blocks(
+    network: Network, x: np.ndarray, hidden: bool = False, mesh: Mesh | None = None
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """`Network.trace` on consecutive blocks of `x`, on the device. Hidden values only if asked."""
+    size = _block_rows(network, len(x), 1 if mesh is None else mesh.size)
+    network = _sharding.replicate(network, mesh)
+
+    def start(at: int) -> tuple[int, Any]:
+        block = _checks.finite("x", x[at : at + size], network.dtype, range(at, at + size))
+        padded = np.pad(block, ((0, size - len(block)), (0, 0)), mode="edge") if len(block) < size else block
+        return len(block), _trace(network, _sharding.put_rows(padded, mesh), hidden, mesh)
+
+    # One block ahead, so that the host's work overlaps with the device's.
+    ahead = start(0) if len(x) else None
+    for at in range(0, len(x), size):
+        assert ahead is not None
+        (count, (outputs, seen)), ahead = ahead, start(at + size) if at + size < len(x) else None
+        yield np.asarray(outputs)[:count], [np.asarray(z)[:count].T for z in seen]
+
+
+def activations(network: Network, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """`Network.trace` in NumPy arrays, by whichever of host and device finishes first."""
+    values = len(x) * sum(layer.shape.inputs * layer.shape.features for layer in network.layers)
+    if values <= HOST_VALUES:
+        with np.errstate(all="ignore"):
+            return to_host(network).trace(x.astype(np.float64))
+    outputs, seen = zip(*blocks(cast(network, x.dtype), x, hidden=True), strict=True)
+    return np.concatenate(outputs), [np.concatenate(parts, axis=1) for parts in zip(*seen, strict=True)]
+
+
+def predict(model: KAN | KANLayer, x: Any, *, mesh: Mesh | None = None) -> np.ndarray:
+    """The model's outputs for any number of rows, in bounded memory.
+
+    Args:
+        model: The model.
+        x: (n, in_features): an array, a memory map or a DataFrame. Further leading axes are kept.
+        mesh: Devices to share the rows. With several hosts, each predicts its own rows.
+
+    Returns:
+        A NumPy array (n, out_features). A classifier's outputs are logits.
+    """
+    network = to_network(model)
+    x = _checks.numbers("x", x)
+    flat = _checks.table(network, x)
+    result = np.empty((len(flat), network.out_features), network.dtype)
+    at = 0
+    for outputs, _ in blocks(network, flat, mesh=_sharding.local_mesh(mesh)):
+        result[at : at + len(outputs)] = outputs
+        at += len(outputs)
+    return result.reshape(*x.shape[:-1], network.out_features) if x.ndim > 2 else result
+
+
+def outside_grid(model: KAN | KANLayer, x: Any) -> np.ndarray:
+    """Which rows of `x` have an input outside its knots, where the model extrapolates.
+
+    Returns:
+        Booleans of shape (n,).
+    """
+    network = to_network(model)
+    first = to_host(network.layers[0])
+    z = first.standardize(network.enter(_checks.rows(network, x)))
+    return ((z < first.knots[:, :1]) | (z > first.knots[:, -1:])).any(0)

@@ -1,0 +1,207 @@
+"""Two ways to evaluate a layer's splines, and their derivatives.
+
+The dense way builds every basis function and contracts them in one matmul. The local way looks up
+the one polynomial that is live on each edge. `weight` is (out, in, grid + degree + 1), with the
+base activation's weight last, and `x` is (in, batch).
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxkan import _splines
+from jaxkan._arrays import Array, namespace, stored, take
+from jaxkan._functions import BASES
+
+# Up to this many intervals, comparing with every knot is faster than a search and a gather.
+MAX_SELECTED_GRID = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What a layer computes apart from its arrays."""
+
+    degree: int = 3
+    base: str = "silu"
+    dtype: str | None = None
+    precision: str | None = "highest"
+
+    @classmethod
+    def of(cls, degree: int, base: str, dtype: Any, precision: Any) -> "Settings":
+        """From the constructor's arguments, as the plain values that a model file can hold."""
+        if dtype is not None and not jnp.issubdtype(dtype, jnp.floating):
+            raise ValueError(f"dtype must be a floating type such as jnp.bfloat16, but is {dtype!r}.")
+        dtype = None if dtype is None else jnp.dtype(dtype).name
+        precision = None if precision is None else jax.lax.Precision(precision).name.lower()
+        return cls(int(degree), base, dtype, precision)
+
+
+@dataclasses.dataclass(frozen=True)
+class Route:
+    """Which parts take the local way: the value with its slope, and the gradient of the weights."""
+
+    local_value: bool = False
+    local_weights: bool = False
+
+
+def features(x: Array, knots: Array, settings: Settings) -> Array:
+    """All that an edge is linear in: its input's basis, then the base activation. (in, F, batch)."""
+    base = stored(BASES[settings.base](x))
+    return _with_last(_splines.basis(x, knots, settings.degree, spare=1), base)
+
+
+def contract(weight: Array, rows: Array, settings: Settings) -> Array:
+    """(out, in, F) with (in, F, batch), to (out, batch)."""
+    weight, rows = weight.reshape(len(weight), -1), rows.reshape(-1, rows.shape[-1])
+    if namespace(weight, rows) is np:
+        return weight @ rows
+    dtype = settings.dtype or rows.dtype
+    return jnp.matmul(
+        weight.astype(dtype),
+        rows.astype(dtype),
+        precision=settings.precision,
+        preferred_element_type=rows.dtype,
+    )
+
+
+def _base(x: Array, knots: Array, settings: Settings) -> tuple[Array, Array]:
+    """The base activation and its slope."""
+    value, slope = jax.jvp(BASES[settings.base], (x,), (jnp.ones_like(x),))
+    return stored(value), stored(slope)
+
+
+def _with_last(rows: Array, last: Array) -> Array:
+    # A select stays within the kernel that builds the rows; a concatenation would copy them.
+    is_last = np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1
+    return namespace(rows).where(is_last, last[:, None], rows)
+
+
+def _interval(x: Array, knots: Array) -> Array:
+    """The interval that holds each x, counting the outside with the nearest."""
+    inputs, grid = knots.shape[0], knots.shape[1] - 1
+    if grid <= 2 * MAX_SELECTED_GRID:
+        start = jnp.zeros(x.shape, jnp.int32)
+        return functools.reduce(lambda at, g: jnp.where(x >= knots[:, g, None], g, at), range(1, grid), start)
+    first = np.arange(inputs, dtype=np.int32)[:, None] * (grid + 1)
+
+    def halve(at: Array, step: Array) -> tuple[Array, None]:
+        ahead = jnp.minimum(at + step, grid - 1)
+        return jnp.where(x >= take(knots.ravel(), first + ahead), ahead, at), None
+
+    steps = 2 ** np.arange((grid - 1).bit_length(), dtype=np.int32)[::-1]
+    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps)[0]
+
+
+def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
+    """Each of `tables`, (..., in, grid), at the interval of each x: (..., in, batch)."""
+    grid = tables.shape[-1]
+    if grid > MAX_SELECTED_GRID:
+        first = grid * np.arange(len(x), dtype=np.int32)[:, None]
+        return list(take(tables.reshape(*tables.shape[:-2], -1), first + interval))
+    values = [table[..., :1] for table in tables]
+    for g in range(1, grid):
+        past = x >= knots[:, g, None]
+        values = [jnp.where(past, tables[n, ..., g, None], value) for n, value in enumerate(values)]
+    return values
+
+
+class _Place(NamedTuple):
+    """Where each x lies. Distances are in units of the range of the knots."""
+
+    interval: Array
+    along: Array
+    outside: Array
+    unit: Array
+
+
+def _locate(x: Array, knots: Array) -> _Place:
+    interval = _interval(x, knots)
+    unit = 1 / (knots[:, -1:] - knots[:, :1])
+    inside = _splines.clamp(x, knots)
+    along = stored((inside - _look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
+    return _Place(interval, along, (x - inside) * unit, unit)
+
+
+def _local_edges(
+    weight: Array, knots: Array, x: Array, place: _Place, settings: Settings
+) -> tuple[Array, Array]:
+    """The value and the slope of every edge: (out, in, batch) each."""
+    table = stored(_splines.polynomials(weight[..., :-1], knots, settings.degree))
+    *lower, value = _look_up(table, x, knots, place.interval)
+    slope = None
+    for term in reversed(lower):
+        slope = value if slope is None else slope * place.along + value
+        value = value * place.along + term
+    base, base_slope = _base(x, knots, settings)
+    value = value + place.outside * slope + weight[..., -1:] * base
+    return value, slope * place.unit + weight[..., -1:] * base_slope
+
+
+def _sum_inputs(edges: Array) -> Array:
+    # As a matmul. XLA's CPU reduction would absorb the kernel before it, and run it slowly.
+    ones = jnp.repeat(jnp.eye(len(edges), dtype=edges.dtype), edges.shape[1], axis=1)
+    return contract(ones, edges, Settings())
+
+
+def _local_weight_tangent(tangent: Array, knots: Array, x: Array, place: _Place, settings: Settings) -> Array:
+    """The layer with `tangent` as weights, by one gathered row per input: its transpose is one scatter."""
+    degree = settings.degree
+    along, outside = place.along[..., None, None], place.outside[..., None, None]
+    power = np.arange(degree + 1)[:, None]
+    powers = jnp.where(power > 0, along + power.astype(x.dtype) * outside, 1)
+    for p in range(1, degree):
+        powers = powers * jnp.where(power > p, along, 1)
+    table = _splines.polynomials(tangent[..., :-1], knots, degree).transpose(2, 3, 0, 1)
+    first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
+    rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
+    rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)
+    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], _base(x, knots, settings)[0], settings)
+
+
+def _dense_input_tangent(weight: Array, knots: Array, x: Array, tangent: Array, settings: Settings) -> Array:
+    rows = _splines.slope_basis(x, knots, settings.degree, spare=1)
+    rows = _with_last(rows, _base(x, knots, settings)[1]) * tangent[:, None]
+    is_last = np.arange(rows.shape[1]) == rows.shape[1] - 1
+    steps = jnp.where(is_last, weight[..., 1:], settings.degree * jnp.diff(weight))
+    return contract(steps, rows, settings)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
+def evaluate(weight: Array, knots: Array, x: Array, settings: Settings, route: Route) -> Array:
+    """The sum of the edges into each output: (out, batch). Knots count as constants."""
+    if route.local_value:
+        return _sum_inputs(_local_edges(weight, knots, x, _locate(x, knots), settings)[0])
+    return contract(weight, features(x, knots, settings), settings)
+
+
+def _evaluate_jvp(settings: Settings, route: Route, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # A rule for forward mode, which JAX transposes, so that both modes work to any order.
+    weight, knots, x = primals
+    d_weight, _, d_x = tangents
+    knots = jax.lax.stop_gradient(knots)
+    if route.local_value:
+        place = _locate(x, knots)
+        edges, slopes = _local_edges(weight, knots, x, place, settings)
+        value = _sum_inputs(edges)
+    else:
+        value = evaluate(weight, knots, x, settings, route)
+    parts = []
+    if not isinstance(d_weight, SymbolicZero):
+        if route.local_weights:
+            parts.append(_local_weight_tangent(d_weight, knots, x, place, settings))
+        else:
+            parts.append(contract(d_weight, features(x, knots, settings), settings))
+    if not isinstance(d_x, SymbolicZero):
+        if route.local_value:
+            parts.append((slopes * jnp.stack([d_x] * len(slopes))).sum(1))
+        else:
+            parts.append(_dense_input_tangent(weight, knots, x, d_x, settings))
+    return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
+
+
+evaluate.defjvp(_evaluate_jvp, symbolic_zeros=True)

@@ -1,0 +1,261 @@
+"""`KANLayer` and `KAN`: the Flax NNX face of a network."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxkan import _checks
+from jaxkan._arrays import Array, cast, namespace
+from jaxkan._functions import BASES
+from jaxkan._kernels import Settings
+from jaxkan._network import Layer, Network, forward, identity_scaling
+
+Width = int | tuple[int, int | Sequence[int]]
+
+
+class Knots(nnx.Variable):
+    """A layer's knots. They are not an `nnx.Param`, so no optimiser moves them."""
+
+
+class Buffer(nnx.Variable):
+    """Scales and masks: state that is saved with a model, but not trained."""
+
+
+def initial_weight(noise: Array, degree: int) -> Array:
+    """Weights from standard normal `noise` of their shape: smooth edges whose sum has a scale near 1."""
+    _, inputs, features = noise.shape
+    # A line, a parabola and a cubic, since independent coefficients would make fine grids rough.
+    along = np.linspace(-1, 1, features - 1, dtype=noise.dtype)
+    shapes = 0.5 * along, 0.3 * (2 * along**2 - 1), 0.1 * along**3
+    spline = sum(noise[..., n : n + 1] * shape for n, shape in zip(range(features - 1), shapes, strict=False))
+    return namespace(noise).concatenate([spline, 0.5 * noise[..., -1:]], axis=-1) * inputs**-0.5
+
+
+def _noise(rngs: nnx.Rngs | None, shape: tuple[int, ...], dtype: Any) -> Array:
+    if rngs is None:
+        return np.zeros(shape, dtype)
+    size = int(np.prod(shape))
+    # Each size of draw compiles a program, so small layers all share one.
+    noise = jax.random.normal(rngs.params(), (max(size, 1 << 14),), jnp.float32)
+    return (
+        (noise if isinstance(noise, jax.core.Tracer) else np.asarray(noise))[:size]
+        .reshape(shape)
+        .astype(dtype)
+    )
+
+
+def _call(network: Network, x: Any) -> jax.Array:
+    x = x if isinstance(x, jax.Array) else _checks.numbers("x", x)
+    _checks.feature_count(x.shape, network.in_features)
+    return forward(network, x)
+
+
+class KANLayer(nnx.Module):
+    """A layer with a learned function on every edge, to use like `nnx.Linear`.
+
+    `y[o] = bias[o] + sum over i of (spline[o, i](x[i]) + weight[o, i, -1] * base(x[i]))`
+
+    Each input has its own knots, at first evenly spread over `grid_range`; `update_grid` moves
+    them to the data. Outside its knots a spline continues along its tangent.
+
+    Args:
+        in_features: The size of the input's last axis.
+        out_features: The size of the output's last axis.
+        grid: The number of intervals between knots.
+        degree: The splines' degree, from 1 to 5.
+        rngs: The source of the initial weights; None gives zeros.
+        grid_range: The first and the last knot.
+        base: The base activation: "silu", "relu", "tanh", "linear" or "zero".
+        dtype: The type of the matmul's operands, such as `jnp.bfloat16`. All else, the output
+            included, stays in `param_dtype`.
+        param_dtype: `jnp.float32`, or `jnp.float64` with JAX's x64 mode on.
+        precision: The matmul's precision. The default gives full float32 on GPUs and TPUs too.
+
+    Example:
+        >>> KANLayer(3, 2, rngs=nnx.Rngs(0))(jnp.ones((10, 3))).shape
+        (10, 2)
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        grid: int = 5,
+        degree: int = 3,
+        *,
+        rngs: nnx.Rngs | None,
+        grid_range: tuple[float, float] = (-1.0, 1.0),
+        base: str = "silu",
+        dtype: Any = None,
+        param_dtype: Any = jnp.float32,
+        precision: Any = jax.lax.Precision.HIGHEST,
+    ) -> None:
+        inputs = _checks.integer("in_features", in_features, 1, _checks.MAX_WIDTH)
+        outputs = _checks.integer("out_features", out_features, 1, _checks.MAX_WIDTH)
+        _checks.layer_size(inputs, outputs, grid, degree)
+        if base not in BASES:
+            raise ValueError(f"base must be one of {', '.join(BASES)}, but is {base!r}.")
+        if not -np.inf < grid_range[0] < grid_range[1] < np.inf:
+            raise ValueError(f"grid_range must be (low, high) with low < high, but is {grid_range}.")
+        _check_dtype(param_dtype)
+        knots = np.tile(np.linspace(*grid_range, grid + 1, dtype=param_dtype), (inputs, 1))
+        weight = initial_weight(_noise(rngs, (outputs, inputs, grid + degree + 1), param_dtype), degree)
+        settings = Settings.of(degree, base, dtype, precision)
+        bias, scaling = np.zeros(outputs, param_dtype), identity_scaling(inputs, param_dtype)
+        self._assign(Layer(weight, bias, knots, scaling, settings=settings))
+
+    def _assign(self, layer: Layer) -> None:
+        layer = jax.tree.map(_put, layer)
+        self.weight = nnx.Param(layer.weight)
+        self.bias = nnx.Param(layer.bias)
+        self.knots = Knots(layer.knots)
+        self.scaling = Buffer(layer.scaling)
+        self.mask = nnx.data(None if layer.mask is None else Buffer(layer.mask))
+        self.constants = nnx.data(None if layer.constants is None else nnx.Param(layer.constants))
+        self.settings, self.products, self.terms = layer.settings, layer.products, layer.terms
+
+    def _arrays(self) -> Layer:
+        variables = self.weight, self.bias, self.knots, self.scaling, self.mask, self.constants
+        weight, bias, knots, scaling, mask, constants = (v if v is None else v.get_value() for v in variables)
+        return Layer(weight, bias, knots, scaling, mask, constants, self.settings, self.products, self.terms)
+
+    @property
+    def in_features(self) -> int:
+        return self._arrays().shape.inputs
+
+    @property
+    def out_features(self) -> int:
+        return len(self._arrays().groups)
+
+    @property
+    def grid(self) -> int:
+        return self._arrays().shape.grid
+
+    @property
+    def degree(self) -> int:
+        return self.settings.degree
+
+    def __call__(self, x: Any) -> jax.Array:
+        """(..., in_features) to (..., out_features)."""
+        return _call(to_network(self), x)
+
+
+class KAN(nnx.Module):
+    """A Kolmogorov-Arnold network: `KANLayer`s in sequence.
+
+    Args:
+        widths: The number of nodes in each layer, inputs first. After the inputs a width may be
+            `(sums, products)`, where `products` counts product nodes or lists their arities.
+        grid: The number of intervals between knots.
+        degree: The splines' degree, from 1 to 5.
+        rngs: The source of the initial weights; None gives zeros.
+        arity: How many sums a product node multiplies, unless its width says otherwise.
+        **options: `grid_range`, `base`, `dtype`, `param_dtype` and `precision`, as in `KANLayer`.
+
+    Example:
+        >>> KAN([2, (4, 1), 1], rngs=nnx.Rngs(0))(jnp.ones((7, 10, 2))).shape
+        (7, 10, 1)
+    """
+
+    def __init__(
+        self,
+        widths: Sequence[Width],
+        grid: int = 5,
+        degree: int = 3,
+        *,
+        rngs: nnx.Rngs | None,
+        arity: int = 2,
+        **options: Any,
+    ) -> None:
+        if not isinstance(widths, Sequence | np.ndarray) or not 2 <= len(widths) <= _checks.MAX_DEPTH:
+            raise ValueError(
+                f"widths must list 2 to {_checks.MAX_DEPTH} layers, inputs first, as in [2, 5, 1], "
+                f"but is {widths!r:.80}."
+            )
+        parsed = [_parse_width(f"widths[{n}]", width, arity) for n, width in enumerate(widths)]
+        if parsed[0][1]:
+            raise ValueError(f"widths[0] counts the inputs and cannot have products, but is {widths[0]!r}.")
+        layers = []
+        for (plain, before), (sums, products) in itertools.pairwise(parsed):
+            layer = KANLayer(plain + len(before), sums + sum(products), grid, degree, rngs=rngs, **options)
+            layers.append(layer._arrays().replace(products=products))
+        self._assign(Network.of(layers))
+
+    def _assign(self, network: Network) -> None:
+        self.layers = nnx.List([_layer_module(layer) for layer in network.layers])
+        self.scaling = Buffer(_put(network.scaling))
+        self.in_features, self.columns, self.fitted = network.in_features, network.columns, network.fitted
+
+    @property
+    def out_features(self) -> int:
+        return self.layers[-1].out_features
+
+    @property
+    def widths(self) -> list[Width]:
+        """The widths as the constructor takes them. The first counts the columns that are in use."""
+        after: list[Width] = [
+            (layer.out_features - len(layer.products), layer.products)
+            if layer.products
+            else layer.out_features
+            for layer in self.layers
+        ]
+        return [self.layers[0].in_features, *after]
+
+    def __call__(self, x: Any) -> jax.Array:
+        """(..., in_features) to (..., out_features)."""
+        return _call(to_network(self), x)
+
+
+def _put(array: Array) -> Array:
+    return jax.device_put(array) if isinstance(array, np.ndarray) else array
+
+
+def _check_dtype(dtype: Any) -> None:
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(
+            f"param_dtype must be float32 or float64, but is {np.dtype(dtype)}: for mixed precision pass dtype=."
+        )
+    if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+        raise ValueError(
+            "This model is float64, but JAX's x64 mode is off: "
+            "call jax.config.update('jax_enable_x64', True) first."
+        )
+
+
+def _parse_width(name: str, width: Any, arity: int) -> tuple[int, tuple[int, ...]]:
+    if not isinstance(width, tuple | list) or len(width) != 2:
+        return _checks.integer(name, width, 1, _checks.MAX_WIDTH), ()
+    sums, products = width
+    if not isinstance(products, tuple | list):
+        products = [arity] * _checks.integer(f"The product count of {name}", products, 0, _checks.MAX_WIDTH)
+    arities = tuple(_checks.integer(f"An arity of {name}", n, 2, _checks.MAX_WIDTH) for n in products)
+    return _checks.integer(f"The sum count of {name}", sums, 0 if arities else 1, _checks.MAX_WIDTH), arities
+
+
+def _layer_module(layer: Layer) -> KANLayer:
+    module = KANLayer(1, 1, rngs=None)
+    module._assign(layer)
+    return module
+
+
+def to_network(model: KAN | KANLayer) -> Network:
+    """The model's arrays as they are, with no copy."""
+    if isinstance(model, KANLayer):
+        return Network.of([model._arrays()])
+    if not isinstance(model, KAN):
+        raise TypeError(f"model must be a jaxkan.KAN or KANLayer, but is a {type(model).__name__}.")
+    layers = tuple(layer._arrays() for layer in model.layers)
+    return Network(layers, model.scaling.get_value(), model.in_features, model.columns, model.fitted)
+
+
+def to_model(network: Network, dtype: Any) -> KAN:
+    """A new `KAN` with the network's arrays as `dtype`, on the default device."""
+    _check_dtype(dtype)
+    model = KAN([1, 1], rngs=None)
+    model._assign(cast(network, dtype))
+    return model

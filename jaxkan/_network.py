@@ -1,0 +1,207 @@
+"""A network as frozen trees of arrays: the form that every verb computes with.
+
+With JAX leaves these are the tuned programs. With NumPy leaves the same methods run on the host.
+Inside a network the batch is the last axis.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxkan import _kernels, _plan
+from jaxkan._arrays import Array, namespace
+from jaxkan._functions import Function
+
+
+def _static(default: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+class Term(NamedTuple):
+    """`c * function(a * z + b)`, added to the edge from `input` to `output`."""
+
+    input: int
+    output: int
+    function: Function
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """With `z = (x - center) * gain`, an edge is `mask * weight . features(z)` plus its terms.
+
+    Edges and a bias add up to the layer's sums. The first sums are nodes as they are; the rest
+    multiply, in order, in groups whose sizes are `products`.
+    """
+
+    weight: Array  # (sums, in, grid + degree + 1): spline coefficients, then the base activation's
+    bias: Array  # (sums,)
+    knots: Array  # (in, grid + 1), in units of z
+    scaling: Array  # (2, in): center and gain
+    mask: Array = None  # (sums, in) of booleans; None when every spline is in use
+    constants: Array = None  # (len(terms), 3): a, b and c; None without terms
+    settings: _kernels.Settings = _static(_kernels.Settings())
+    products: tuple[int, ...] = _static(())
+    terms: tuple[Term, ...] = _static(())
+
+    replace = dataclasses.replace
+
+    @property
+    def shape(self) -> _plan.Shape:
+        outputs, inputs, _ = self.weight.shape[-3:]
+        return _plan.Shape(inputs, outputs, self.knots.shape[-1] - 1, self.settings.degree)
+
+    @property
+    def groups(self) -> list[range]:
+        """For each node, the sums that multiply to give it."""
+        sizes = [1] * (self.shape.outputs - sum(self.products)) + list(self.products)
+        return [range(end - size, end) for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+
+    @property
+    def live_weight(self) -> Array:
+        return self.weight if self.mask is None else self.weight * self.mask[..., None]
+
+    def standardize(self, x: Array) -> Array:
+        return (x - self.scaling[0][:, None]) * self.scaling[1][:, None]
+
+    def features(self, z: Array) -> Array:
+        return _kernels.features(z, self.knots, self.settings)
+
+    def term_values(self, z: Array) -> Array:
+        """(len(terms), batch). `constants` may have a last axis with one value per row."""
+        a, b, c = (self.constants[:, n].reshape(len(self.terms), -1) for n in range(3))
+        inner = a * z[np.array([term.input for term in self.terms])] + b
+        kinds = list(dict.fromkeys(term.function for term in self.terms))
+        rows = [np.flatnonzero([term.function == kind for term in self.terms]) for kind in kinds]
+        values = [kind(inner[at]) for kind, at in zip(kinds, rows, strict=True)]
+        return c * namespace(inner).concatenate(values)[np.argsort(np.concatenate(rows))]
+
+    def edge_values(self, z: np.ndarray) -> np.ndarray:
+        """Every edge on a few rows, on the host: (sums, in, batch)."""
+        values = (self.live_weight.transpose(1, 0, 2) @ self.features(z)).transpose(1, 0, 2)
+        for term, value in zip(self.terms, self.term_values(z) if self.terms else (), strict=True):
+            values[term.output, term.input] += value
+        return values
+
+    def sums(self, z: Array, route: _kernels.Route | None = None) -> Array:
+        xp = namespace(z, self.weight)
+        if xp is np:
+            total = _kernels.contract(self.live_weight, self.features(z), self.settings)
+        else:
+            route = route or _plan.route(self.shape, z.shape[1])
+            total = _kernels.evaluate(self.live_weight, self.knots, z, self.settings, route)
+        if self.terms:
+            owner = np.arange(self.shape.outputs)[:, None] == [term.output for term in self.terms]
+            exact = _kernels.Settings()
+            total = total + _kernels.contract(owner.astype(z.dtype), self.term_values(z), exact)
+        return total + self.bias[:, None]
+
+    def nodes(self, sums: Array) -> Array:
+        if not self.products:
+            return sums
+        plain = len(sums) - sum(self.products)
+        products = [math.prod(sums[n : n + 1] for n in group) for group in self.groups[plain:]]
+        return namespace(sums).concatenate([sums[:plain], *products])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """Layers in sequence on the chosen `columns`, then `offset + spread * node` for each output."""
+
+    layers: tuple[Layer, ...]
+    scaling: Array  # (2, out): offset and spread
+    in_features: int = _static(0)
+    columns: tuple[int, ...] | None = _static(None)  # None takes every column
+    fitted: bool = _static(False)  # whether the function means something, and has to be kept
+
+    replace = dataclasses.replace
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> Self:
+        """These layers, on every column and with unscaled outputs."""
+        scaling = identity_scaling(len(layers[-1].groups), layers[-1].weight.dtype)
+        return cls(tuple(layers), scaling, layers[0].shape.inputs)
+
+    @property
+    def out_features(self) -> int:
+        return self.scaling.shape[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.layers[0].weight.dtype
+
+    @property
+    def params(self) -> list[tuple[Array, Array, Array]]:
+        """The arrays that training moves."""
+        return [(layer.weight, layer.bias, layer.constants) for layer in self.layers]
+
+    def with_params(self, params: Sequence[Sequence[Array]]) -> Self:
+        pairs = zip(self.layers, params, strict=True)
+        return self.replace(
+            layers=tuple(old.replace(weight=w, bias=b, constants=c) for old, (w, b, c) in pairs)
+        )
+
+    def with_layer(self, index: int, layer: Layer) -> Self:
+        return self.replace(layers=(*self.layers[:index], layer, *self.layers[index + 1 :]))
+
+    def enter(self, x: Array) -> Array:
+        """Rows (batch, in_features) as the first layer's input."""
+        return (x if self.columns is None else x[:, np.array(self.columns)]).T
+
+    def leave(self, nodes: Array) -> Array:
+        """The last layer's nodes as rows (batch, out)."""
+        return (self.scaling[0][:, None] + self.scaling[1][:, None] * nodes).T
+
+    def trace(self, x: Array) -> tuple[Array, list[Array]]:
+        """The outputs (batch, out), and each layer's standardised input (in, batch), all at once."""
+        nodes, seen = self.enter(x), []
+        for layer in self.layers:
+            seen.append(layer.standardize(nodes))
+            nodes = layer.nodes(layer.sums(seen[-1]))
+            if namespace(nodes) is jnp:
+                nodes = checkpoint_name(nodes, "nodes")
+        return self.leave(nodes), seen
+
+    def chunk_rows(self, batch: int) -> int:
+        return _plan.chunk_rows([layer.shape for layer in self.layers], batch, self.dtype.itemsize)
+
+
+def identity_scaling(size: int, dtype: Any) -> np.ndarray:
+    return np.repeat(np.array([[0], [1]], dtype), size, axis=1)
+
+
+def in_chunks(array: Array, rows: int) -> Array:
+    """(batch, ...) as (chunks, rows, ...), with the last row repeated to fill them.
+
+    Chunk c holds every `chunks`-th row from c on, so that a sharded batch stays sharded.
+    """
+    spare = -len(array) % rows
+    if spare:
+        array = jnp.concatenate([array, jnp.repeat(array[-1:], spare, axis=0)])
+    return array.reshape(rows, -1, *array.shape[1:]).swapaxes(0, 1)
+
+
+@functools.partial(jax.jit, inline=True)
+def forward(network: Network, x: Array) -> Array:
+    """(..., in_features) to (..., out), in chunks that suit the back end."""
+    flat = x.reshape(-1, x.shape[-1]).astype(network.dtype)
+    shape = (*x.shape[:-1], network.out_features)
+    if not len(flat):
+        return jnp.zeros(shape, network.dtype)
+    rows = network.chunk_rows(len(flat))
+    if rows == len(flat):
+        return network.trace(flat)[0].reshape(shape)
+    # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
+    keep = jax.checkpoint_policies.save_only_these_names("nodes")
+    run = jax.checkpoint(lambda chunk: network.trace(chunk)[0], prevent_cse=False, policy=keep)
+    outputs = jax.lax.map(run, in_chunks(flat, rows))
+    return outputs.swapaxes(0, 1).reshape(-1, shape[-1])[: len(flat)].reshape(shape)

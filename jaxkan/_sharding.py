@@ -1,0 +1,86 @@
+"""Placing arrays on a mesh of devices. A mesh of None is the one default device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+
+
+def flat_mesh(mesh: Mesh | None) -> Mesh | None:
+    """The mesh's devices along one automatic axis, host by host."""
+    if mesh is None:
+        return None
+    if not isinstance(mesh, Mesh):
+        raise TypeError(
+            f"mesh must be a jax.sharding.Mesh, but is a {type(mesh).__name__}: "
+            "pass jax.make_mesh((jax.device_count(),), ('data',))."
+        )
+    return Mesh(np.array(sorted(mesh.devices.flat, key=lambda device: device.process_index)), (AXIS,))
+
+
+def local_mesh(mesh: Mesh | None) -> Mesh | None:
+    """This host's part of the mesh."""
+    mesh = flat_mesh(mesh)
+    return None if mesh is None else mesh.local_mesh
+
+
+def host_count(mesh: Mesh | None) -> int:
+    return 1 if mesh is None else mesh.size // len(mesh.local_devices)
+
+
+def place(tree: Any, mesh: Mesh | None, spec: Callable[[Any], PartitionSpec]) -> Any:
+    """Arrays that every host holds whole, each laid out as `spec` says."""
+    if mesh is None:
+        return jax.device_put(tree)
+
+    def put(leaf: Any) -> jax.Array:
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec(array)), array.__getitem__)
+
+    return jax.tree.map(put, tree)
+
+
+def replicate(tree: Any, mesh: Mesh | None) -> Any:
+    return place(tree, mesh, lambda _: WHOLE)
+
+
+def put_rows(rows: np.ndarray, mesh: Mesh | None, axis: int = 0) -> jax.Array:
+    """This host's rows as its share of an array that is split along `axis`."""
+    if mesh is None:
+        return jax.device_put(rows)
+    return jax.make_array_from_process_local_data(
+        NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS)), rows
+    )
+
+
+def fetch(tree: Any) -> Any:
+    """Whole NumPy arrays on every host."""
+
+    def get(leaf: Any) -> np.ndarray:
+        if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            return multihost_utils.process_allgather(leaf, tiled=True)
+        return np.asarray(leaf)
+
+    return jax.tree.map(get, tree)
+
+
+def from_each_host(value: Any, mesh: Mesh | None) -> np.ndarray:
+    """Every host's `value`, stacked. Bytes travel, so that 64-bit types survive without x64 mode."""
+    array = np.ascontiguousarray(value)
+    if host_count(mesh) == 1:
+        return array.reshape(1, *np.shape(value))
+    gathered = multihost_utils.process_allgather(array.view(np.uint8))
+    return np.ascontiguousarray(gathered).view(array.dtype).reshape(-1, *np.shape(value))
+
+
+def over_rows(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
+    """`function(whole, rows)` with each device on its own rows, for results that are rows too."""
+    if mesh is None:
+        return function
+    return jax.shard_map(function, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)

@@ -1,0 +1,107 @@
+"""The B-spline basis, as pure functions of NumPy or JAX arrays.
+
+Each input has `grid + 1` strictly increasing knots, and `grid + degree` basis functions whose end
+knots are repeated. Outside the knots every function continues along its tangent. `knots` has shape
+(in, grid + 1) and `x` has shape (in, batch): XLA vectorises the trailing axis, and the basis axis
+is short.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxkan._arrays import Array, namespace, stored, take
+
+# (step of the recursion, position in a function's window of knots) -> one value per function
+_Table = Callable[[int, int], Array]
+
+
+def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree: int) -> Array:
+    """The one definition of the basis: the B-spline on `degree + 2` knots t, times a weight.
+
+    `past[m]` is `x >= t[m]`. `gap(p, m)` is `x - t[m]` as step p sees it; the result is linear in
+    each step's gaps, which gives tangent lines and Taylor coefficients from the same recursion.
+    `reciprocal(p, m)` is `1 / (t[m + p + 1] - t[m])`, and the weight at `p == degree`.
+    """
+    where = namespace(*past, reciprocal(0, 0)).where
+    if degree == 0:
+        return where(past[0] & ~past[1], reciprocal(0, 0), 0)
+    level = []
+    for m in range(degree):
+        rising = gap(1, m) * (reciprocal(0, m) * reciprocal(1, m))
+        falling = gap(1, m + 2) * (-reciprocal(0, m + 1) * reciprocal(1, m))
+        level.append(where(past[m + 1], where(past[m + 2], 0, falling), where(past[m], rising, 0)))
+    for p in range(2, degree + 1):
+        level = [
+            (gap(p, m) * level[m] - gap(p, m + p + 1) * level[m + 1]) * reciprocal(p, m)
+            for m in range(len(level) - 1)
+        ]
+    return level[0]
+
+
+def _windows(knots: Array, degree: int, first: int, count: int) -> tuple[list[Array], _Table]:
+    """The knots and reciprocal gaps of `count` functions from `first` on, as (in, count, 1) arrays."""
+    xp = namespace(knots)
+    # The tables are the same for every `first` and `count`, so that XLA builds them once.
+    at = np.arange(-degree, knots.shape[1] + degree + 1) + np.arange(degree + 1)[:, None]
+    shifted = take(knots, np.clip(at, 0, knots.shape[1] - 1).astype(np.int32))
+    gaps = shifted[:, 1:] - shifted[:, :1]
+    reciprocals = 1 / xp.where(gaps > 0, gaps, np.inf)
+    window = [shifted[:, 0, first + m : first + m + count, None] for m in range(degree + 2)]
+    return window, lambda p, m: reciprocals[:, p, first + m : first + m + count, None] if p < degree else 1
+
+
+def clamp(x: Array, knots: Array) -> Array:
+    """The nearest point within the knots. Its derivative is 1 on their closed range."""
+    xp = namespace(x, knots)
+    low, high = knots[:, :1], knots[:, -1:]
+    # Intervals are open on the right, so the last knot itself is evaluated from just below.
+    nudge = np.finfo(x.dtype).eps * xp.maximum(abs(high), abs(low))
+    return stored(xp.where(x < low, low, xp.where(x < high, x, xp.where(x > high, high, x) - nudge)))
+
+
+def basis(x: Array, knots: Array, degree: int, spare: int = 0) -> Array:
+    """Every basis function at `x`, then `spare` rows of zeros: (in, grid + degree + spare, batch)."""
+    t, reciprocal = _windows(knots, degree, 0, knots.shape[1] - 1 + degree + spare)
+    inside = clamp(x, knots)
+    # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
+    far = stored(inside + degree * (x - inside))[:, None]
+    gaps = [inside[:, None] - knot for knot in t]
+    past = [inside[:, None] >= knot for knot in t]
+    return _cox_de_boor(past, lambda p, m: gaps[m] if p < degree else far - t[m], reciprocal, degree)
+
+
+def slope_basis(x: Array, knots: Array, degree: int, spare: int = 0) -> Array:
+    """The basis of a spline's derivative, whose coefficients are `degree * diff(coefficients)`."""
+    t, reciprocal = _windows(knots, degree, 1, knots.shape[1] - 2 + degree + spare)
+    inside = clamp(x, knots)[:, None]
+    gaps = [inside - knot for knot in t]
+    return _cox_de_boor([inside >= knot for knot in t], lambda _, m: gaps[m], reciprocal, degree - 1)
+
+
+def polynomials(coefficients: Array, knots: Array, degree: int) -> Array:
+    """Splines as one polynomial per interval, in `(x - left knot) / (range of the knots)`.
+
+    `coefficients` is (out, in, grid + degree), and the result (degree + 1, out, in, grid), with
+    the constant term first.
+    """
+    xp = namespace(coefficients, knots)
+    grid, terms = knots.shape[1] - 1, degree + 1
+    t, reciprocal = _windows(knots, degree, 0, grid + degree)
+    piece, power = np.divmod(np.arange(terms * terms), terms)
+    left = t[0]
+    for m in range(1, terms):
+        left = xp.where(piece == m, t[m], left)
+    span = (knots[:, -1] - knots[:, 0])[:, None, None]
+    # A step whose gaps are replaced by their common derivative differentiates the result once.
+    taylor = _cox_de_boor(
+        [piece >= m for m in range(degree + 2)],
+        lambda p, m: xp.where(power >= p, span, left - t[m]),
+        reciprocal,
+        degree,
+    )
+    taylor = stored(taylor * np.array([math.comb(degree, p) for p in power], taylor.dtype))
+    taylor = taylor.reshape(*taylor.shape[:2], terms, terms).transpose(2, 3, 0, 1)[:, :, None]
+    live = [slice(degree - s, degree - s + grid) for s in range(terms)]
+    return sum(taylor[s, ..., j] * coefficients[None, ..., j] for s, j in enumerate(live))

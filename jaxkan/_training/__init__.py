@@ -1,0 +1,1 @@
+"""`fit`: its losses, penalties, data sources and solvers."""
