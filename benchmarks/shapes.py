@@ -25,7 +25,7 @@ class Shape:
         numbers = [int(number) for number in re.findall(r"\d+", text)] if found else [0]
         if min(numbers) < 1:
             raise argparse.ArgumentTypeError(
-                f"{text!r} is not a shape: write WIDTHS:GRID:BATCH in positive integers, as in 9-6-3-1:5:1024."
+                f"{text!r} is not a shape: write WIDTHS:GRID:BATCH, all above 0, as in 9-6-3-1:5:1024."
             )
         return cls(tuple(numbers[:-2]), *numbers[-2:])
 

@@ -26,13 +26,18 @@ _KEEPS_ITS_PROCESS = "pykan"
 
 @dataclass(frozen=True)
 class Trial:
-    """One call of `function` in benchmarks/workflows/IMPLEMENTATION.py, which returns a dictionary."""
+    """One call of `function` in benchmarks/workflows/IMPLEMENTATION.py, which returns a dictionary.
+
+    With `borrows=(other, key)`, it also gets that entry of the other implementation's result for the same
+    case and seed, and is not run without it.
+    """
 
     implementation: str
     case: str
     seed: int
     function: str
     arguments: Mapping[str, Any]
+    borrows: tuple[str, str] | None = None
 
 
 class Store:
@@ -156,19 +161,26 @@ def collect(args: argparse.Namespace, trials: Sequence[Trial]) -> Results:
     pythons = {chosen.name: chosen.python for chosen in implementations.choose(args, names)}
     trials = [trial for trial in trials if not args.cases or trial.case in args.cases]
     store, deadline = Store(args.out / args.command), time.monotonic() + args.stop_after
-    outcomes = {}
+    outcomes: dict[tuple[str, str, int], Outcome] = {}
     with contextlib.ExitStack() as stack:
         processes: dict[str, Process] = {}
         # Seed by seed, so that an unfinished suite already covers every case.
         for trial in sorted(trials, key=lambda trial: trial.seed):
             who, name = trial.implementation, f"{trial.implementation}/{trial.case}.{trial.seed}"
-            stored = store.read(name, trial.arguments)
+            arguments = dict(trial.arguments)
+            if trial.borrows:
+                lender, key = trial.borrows
+                source = outcomes.get((lender, trial.case, trial.seed))
+                if not (source and source.ok):
+                    continue
+                arguments[key] = source.value[key]
+            stored = store.read(name, arguments)
             outcome = Outcome(**stored) if stored else None
             if who in pythons and not (args.resume and outcome) and time.monotonic() < deadline:
                 if who not in processes:
                     processes[who] = stack.enter_context(Process(pythons[who], env={"JAX_PLATFORMS": "cpu"}))
                 target = f"benchmarks.workflows.{who}:{trial.function}"
-                fresh = processes[who].call(target, timeout=args.timeout, **trial.arguments)
+                fresh = processes[who].call(target, timeout=args.timeout, **arguments)
                 if who != _KEEPS_ITS_PROCESS or not fresh.ok:
                     processes.pop(who).close()
                 print(f"{name}: {_summary(fresh)}", file=sys.stderr, flush=True)
@@ -176,8 +188,8 @@ def collect(args: argparse.Namespace, trials: Sequence[Trial]) -> Results:
                     # Nothing was measured, so what is stored stands, and --resume will try again.
                     outcome = outcome or fresh
                 else:
-                    store.write(name, trial.arguments, fresh)
-                    outcome = Outcome(**store.read(name, trial.arguments))
+                    store.write(name, arguments, fresh)
+                    outcome = Outcome(**store.read(name, arguments))
             if outcome:
                 outcomes[who, trial.case, trial.seed] = outcome
     return Results(list(dict.fromkeys(trial.case for trial in trials)), outcomes, len(trials) - len(outcomes))

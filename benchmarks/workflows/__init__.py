@@ -3,6 +3,7 @@
 Every clock starts after the imports and before the model is built, so compilation counts.
 """
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 # The functions that both libraries may put on an edge: our name, and pykan's.
 LIBRARY = {
     "linear": "x",
-    "square": "x^2",
-    "cube": "x^3",
+    "x^2": "x^2",
+    "x^3": "x^3",
     "exp": "exp",
     "log": "log",
     "sqrt": "sqrt",
@@ -32,3 +33,13 @@ def formula_rmse(expression: Any, symbols: Sequence[Any], x: np.ndarray, y: np.n
 
     with np.errstate(all="ignore"):
         return rmse(np.broadcast_to(sympy.lambdify(list(symbols), expression, "numpy")(*x.T), len(x)), y)
+
+
+def cross_validate(estimator: Any, x: np.ndarray, y: np.ndarray, classes: bool, seed: int) -> dict[str, Any]:
+    """Mean accuracy or R2 over five shuffled folds, and the time for all five."""
+    from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
+
+    folds = (StratifiedKFold if classes else KFold)(5, shuffle=True, random_state=seed)
+    start = time.perf_counter()
+    scores = cross_val_score(estimator, x, y, cv=folds, error_score="raise")
+    return {"score": float(scores.mean()), "seconds": time.perf_counter() - start, "folds": scores.tolist()}
