@@ -126,7 +126,7 @@ def _take_turns(contestants: Sequence[_Contestant], measure: str, settings: Sett
         for contestant, times in samples.items():
             # Slow calls overrun the budget. Those far behind the leader stop early, close ones go on.
             spent = sum(times) / settings.seconds
-            if spent > 2 and min(times) > 4 * best and (len(times) >= 3 or spent > 6):
+            if spent > 2 and min(times) > 4 * best and (len(times) >= 3 or spent > 3):
                 continue
             times += contestant.ask("turn", measure=measure, seconds=settings.seconds / settings.rounds) or []
     for contestant, times in samples.items():

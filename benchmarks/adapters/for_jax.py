@@ -13,8 +13,9 @@ from benchmarks.adapters import LEARNING_RATE, Calls, Task
 
 def module_calls(model: Any, task: Task) -> Calls:
     """Time plain `model(x)` of an NNX module under `jax.jit`, with its knots as run-time values."""
-    graph, params, rest = nnx.split(model, nnx.Param, ...)
-    trees = jax.tree.structure(params), jax.tree.structure(rest)
+    graph, *states = nnx.split(model, nnx.Param, ...)
+    params, rest = states
+    trees: Any = jax.tree.structure(params), jax.tree.structure(rest)
 
     def apply(params: Any, rest: Any, x: jax.Array) -> jax.Array:
         return nnx.merge(graph, trees[0].unflatten(params), trees[1].unflatten(rest))(x)
