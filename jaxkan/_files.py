@@ -72,6 +72,11 @@ def save(
         {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None},
         {_KEY: json.dumps(header | describe(network))},
     )
+    write_whole(path, content)
+
+
+def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    """Write a file that, whenever the process dies, is either complete or as it was before."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")

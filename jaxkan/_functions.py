@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from jaxkan._arrays import Array, namespace
 
 
@@ -27,6 +29,11 @@ class Function:
 
     def __call__(self, x: Array) -> Array:
         return self.formula(namespace(x), x)
+
+    def slope(self, x: np.ndarray) -> np.ndarray:
+        """The derivative on the host, by central differences: good to about 1e-10."""
+        step = 4e-6 * (np.abs(x) + 0.01)
+        return (self(x + step) - self(x - step)) / (2 * step)
 
 
 def _inverse(name: str) -> Callable[[Any, Any], Any]:

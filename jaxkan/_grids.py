@@ -61,19 +61,38 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
     step = max(1, (1 << 17) // (points.shape[1] * max(grid + degree, layer.shape.features)))
     for at in range(0, len(knots), step):
         some = slice(at, at + step)
-        new = _splines.basis(points[some], knots[some], degree)
-        old = _splines.basis(points[some], layer.knots[some], degree)
+        new, old = (_splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots))
         weighted = new * weights
         transfer = np.linalg.solve(weighted @ new.mT, weighted @ old.mT)
         weight[:, some, :-1] = (transfer @ layer.weight[:, some, :-1].transpose(1, 2, 0)).transpose(2, 0, 1)
     return layer.replace(weight=weight, knots=knots)
 
 
-def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, first: int = 0) -> Network:
-    """The host network with the knots of layers `first` and on moved to their inputs `seen`."""
-    for index in range(first, len(seen)):
-        layer, z = network.layers[index], seen[index]
-        knots = place_knots(z, grid or layer.shape.grid, HIDDEN_MARGIN if index else INPUT_MARGIN)
+def knots_for(index: int, z: np.ndarray, grid: int) -> np.ndarray:
+    """Knots for layer number `index`, whose input takes the values z."""
+    return place_knots(z, grid, HIDDEN_MARGIN if index else INPUT_MARGIN)
+
+
+def _has_drifted(index: int, knots: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """For each input, whether its values have left the knots or, if hidden, use too few of them."""
+    span = knots[:, -1] - knots[:, 0]
+    room = np.stack([z.min(1) - knots[:, 0], knots[:, -1] - z.max(1)]) / span
+    return (room < -0.03).any(0) | ((room.sum(0) > 0.3) & (index > 0) & (np.ptp(z, axis=1) > 0))
+
+
+def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, lazy: bool = False) -> Network:
+    """The host network with its knots moved to each layer's inputs `seen`.
+
+    If `lazy`, knots that still suit their input stay, since a move changes the function a little.
+    """
+    for index, (layer, z) in enumerate(zip(network.layers, seen, strict=True)):
+        if lazy and grid in (None, layer.shape.grid):
+            drifted = _has_drifted(index, layer.knots, z)[:, None]
+            if not drifted.any():
+                continue
+            knots = np.where(drifted, knots_for(index, z, layer.shape.grid), layer.knots)
+        else:
+            knots = knots_for(index, z, grid or layer.shape.grid)
         network = network.with_layer(index, carry_over(layer, knots, z))
     return network
 

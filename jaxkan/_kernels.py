@@ -51,8 +51,18 @@ class Route:
 
 def features(x: Array, knots: Array, settings: Settings) -> Array:
     """All that an edge is linear in: its input's basis, then the base activation. (in, F, batch)."""
+    if namespace(x, knots) is np:
+        return host_features(x, knots, settings)[0]
     base = stored(BASES[settings.base](x))
     return _with_last(_splines.basis(x, knots, settings.degree, spare=1), base)
+
+
+def host_features(x: Array, knots: Array, settings: Settings, slopes: bool = False) -> list[np.ndarray]:
+    """`features` in NumPy, and their derivatives if asked."""
+    results, base = _splines.host_basis(x, knots, settings.degree, slopes), BASES[settings.base]
+    for rows, last in zip(results, (base, base.slope), strict=False):
+        rows[:, -1] = last(x)
+    return results
 
 
 def contract(weight: Array, rows: Array, settings: Settings) -> Array:
@@ -78,7 +88,7 @@ def _base(x: Array, knots: Array, settings: Settings) -> tuple[Array, Array]:
 def _with_last(rows: Array, last: Array) -> Array:
     # A select stays within the kernel that builds the rows; a concatenation would copy them.
     is_last = np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1
-    return namespace(rows).where(is_last, last[:, None], rows)
+    return jnp.where(is_last, last[:, None], rows)
 
 
 def _interval(x: Array, knots: Array) -> Array:
@@ -132,11 +142,7 @@ def _local_edges(
 ) -> tuple[Array, Array]:
     """The value and the slope of every edge: (out, in, batch) each."""
     table = stored(_splines.polynomials(weight[..., :-1], knots, settings.degree))
-    *lower, value = _look_up(table, x, knots, place.interval)
-    slope = None
-    for term in reversed(lower):
-        slope = value if slope is None else slope * place.along + value
-        value = value * place.along + term
+    value, slope = _splines.horner(_look_up(table, x, knots, place.interval), place.along)
     base, base_slope = _base(x, knots, settings)
     value = value + place.outside * slope + weight[..., -1:] * base
     return value, slope * place.unit + weight[..., -1:] * base_slope

@@ -66,6 +66,11 @@ class Layer:
         return [range(end - size, end) for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
     @property
+    def splines(self) -> np.ndarray:
+        """Which edges have a spline in use, on the host: (sums, in)."""
+        return np.ones(self.weight.shape[:2], bool) if self.mask is None else np.asarray(self.mask)
+
+    @property
     def live_weight(self) -> Array:
         return self.weight if self.mask is None else self.weight * self.mask[..., None]
 
@@ -75,14 +80,25 @@ class Layer:
     def features(self, z: Array) -> Array:
         return _kernels.features(z, self.knots, self.settings)
 
+    def term_arguments(self, z: Array) -> Array:
+        """`a * z + b` of each term: (len(terms), batch)."""
+        return self.constants[:, :1] * z[np.array([term.input for term in self.terms])] + self.constants[:, 1:2]
+
+    def term_functions(self, arguments: Array, apply: Any = Function.__call__) -> Array:
+        """Each term's function on its row of `arguments`, with one call for each kind of function."""
+        rows: dict[Function, list[int]] = {}
+        for n, term in enumerate(self.terms):
+            rows.setdefault(term.function, []).append(n)
+        values = [apply(kind, arguments[np.array(at)]) for kind, at in rows.items()]
+        return namespace(arguments).concatenate(values)[np.argsort(np.concatenate(list(rows.values())))]
+
     def term_values(self, z: Array) -> Array:
-        """(len(terms), batch). `constants` may have a last axis with one value per row."""
-        a, b, c = (self.constants[:, n].reshape(len(self.terms), -1) for n in range(3))
-        inner = a * z[np.array([term.input for term in self.terms])] + b
-        kinds = list(dict.fromkeys(term.function for term in self.terms))
-        rows = [np.flatnonzero([term.function == kind for term in self.terms]) for kind in kinds]
-        values = [kind(inner[at]) for kind, at in zip(kinds, rows, strict=True)]
-        return c * namespace(inner).concatenate(values)[np.argsort(np.concatenate(rows))]
+        return self.constants[:, 2:] * self.term_functions(self.term_arguments(z))
+
+    def add_terms(self, values: Array) -> Array:
+        """One row per term to one row per sum."""
+        owner = np.arange(self.shape.outputs)[:, None] == [term.output for term in self.terms]
+        return _kernels.contract(owner.astype(values.dtype), values, _kernels.Settings())
 
     def edge_values(self, z: np.ndarray) -> np.ndarray:
         """Every edge on a few rows, on the host: (sums, in, batch)."""
@@ -99,9 +115,7 @@ class Layer:
             route = route or _plan.route(self.shape, z.shape[1])
             total = _kernels.evaluate(self.live_weight, self.knots, z, self.settings, route)
         if self.terms:
-            owner = np.arange(self.shape.outputs)[:, None] == [term.output for term in self.terms]
-            exact = _kernels.Settings()
-            total = total + _kernels.contract(owner.astype(z.dtype), self.term_values(z), exact)
+            total = total + self.add_terms(self.term_values(z))
         return total + self.bias[:, None]
 
     def nodes(self, sums: Array) -> Array:
@@ -143,6 +157,14 @@ class Network:
     def params(self) -> list[tuple[Array, Array, Array]]:
         """The arrays that training moves."""
         return [(layer.weight, layer.bias, layer.constants) for layer in self.layers]
+
+    @property
+    def size(self) -> int:
+        """How many numbers training moves."""
+        return sum(
+            int(layer.splines.sum()) * layer.shape.features + layer.shape.outputs + 3 * len(layer.terms)
+            for layer in self.layers
+        )
 
     def with_params(self, params: Sequence[Sequence[Array]]) -> Self:
         pairs = zip(self.layers, params, strict=True)

@@ -6,6 +6,7 @@ knots are repeated. Outside the knots every function continues along its tangent
 is short.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -80,15 +81,11 @@ def slope_basis(x: Array, knots: Array, degree: int, spare: int = 0) -> Array:
     return _cox_de_boor([inside >= knot for knot in t], lambda _, m: gaps[m], reciprocal, degree - 1)
 
 
-def polynomials(coefficients: Array, knots: Array, degree: int) -> Array:
-    """Splines as one polynomial per interval, in `(x - left knot) / (range of the knots)`.
-
-    `coefficients` is (out, in, grid + degree), and the result (degree + 1, out, in, grid), with
-    the constant term first.
-    """
-    xp = namespace(coefficients, knots)
-    grid, terms = knots.shape[1] - 1, degree + 1
-    t, reciprocal = _windows(knots, degree, 0, grid + degree)
+def _taylor(knots: Array, degree: int) -> Array:
+    """The pieces of every basis function as polynomials: (piece, power, in, grid + degree)."""
+    xp = namespace(knots)
+    terms = degree + 1
+    t, reciprocal = _windows(knots, degree, 0, knots.shape[1] - 1 + degree)
     piece, power = np.divmod(np.arange(terms * terms), terms)
     left = t[0]
     for m in range(1, terms):
@@ -102,6 +99,61 @@ def polynomials(coefficients: Array, knots: Array, degree: int) -> Array:
         degree,
     )
     taylor = stored(taylor * np.array([math.comb(degree, p) for p in power], taylor.dtype))
-    taylor = taylor.reshape(*taylor.shape[:2], terms, terms).transpose(2, 3, 0, 1)[:, :, None]
-    live = [slice(degree - s, degree - s + grid) for s in range(terms)]
+    return taylor.reshape(*taylor.shape[:2], terms, terms).transpose(2, 3, 0, 1)
+
+
+def polynomials(coefficients: Array, knots: Array, degree: int) -> Array:
+    """Splines as one polynomial per interval, in `(x - left knot) / (range of the knots)`.
+
+    `coefficients` is (out, in, grid + degree), and the result (degree + 1, out, in, grid), with
+    the constant term first.
+    """
+    taylor = _taylor(knots, degree)[:, :, None]
+    live = [slice(degree - s, degree - s + knots.shape[1] - 1) for s in range(degree + 1)]
     return sum(taylor[s, ..., j] * coefficients[None, ..., j] for s, j in enumerate(live))
+
+
+def horner(terms: Sequence[Array], along: Array) -> tuple[Array, Array]:
+    """The value and the slope of polynomials of degree 1 or more, with the constant term first."""
+    *lower, value = terms
+    slope = None
+    for term in reversed(lower):
+        slope = value if slope is None else slope * along + value
+        value = value * along + term
+    return value, slope
+
+
+@functools.lru_cache(maxsize=16)
+def _live_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
+    """(power, live function, in * grid). Solvers ask for the same knots thousands of times."""
+    taylor = _taylor(np.frombuffer(knots).reshape(inputs, -1), degree)
+    grid = taylor.shape[-1] - degree
+    live = np.stack([taylor[degree - n, ..., n : n + grid] for n in range(degree + 1)], axis=1)
+    return live.reshape(degree + 1, degree + 1, -1)
+
+
+def host_basis(x: np.ndarray, knots: np.ndarray, degree: int, slopes: bool = False) -> list[np.ndarray]:
+    """`basis` with one spare row, and its derivative if asked, from the live functions alone.
+
+    NumPy fuses nothing, so there the recursion on every function would cost ten times as much.
+    """
+    (inputs, batch), grid = x.shape, knots.shape[1] - 1
+    knots = np.asarray(knots, np.float64)
+    if grid <= 64:
+        interval = (x[:, None] >= knots[:, 1:-1, None]).view(np.uint8).sum(1, np.uint8).astype(int)
+    else:
+        interval = np.stack([np.searchsorted(t[1:-1], row, "right") for t, row in zip(knots, x, strict=True)])
+    row = np.arange(inputs)[:, None]
+    unit = 1 / (knots[:, -1:] - knots[:, :1])
+    inside = np.minimum(np.maximum(x, knots[:, :1]), knots[:, -1:])
+    along = (inside - knots.take(interval + row * (grid + 1))) * unit
+    table = _live_polynomials(knots.tobytes(), inputs, degree)
+    value, slope = horner(table.take(interval + row * grid, axis=2), along)
+    slope = slope * unit
+    first = (interval + row * (grid + degree + 1)) * batch + np.arange(batch)
+    at = first + batch * np.arange(degree + 1)[:, None, None]
+    results = []
+    for live in (value + (x - inside) * slope, slope)[: 1 + slopes]:
+        results.append(np.zeros((inputs, grid + degree + 1, batch)))
+        results[-1].reshape(-1)[at] = live
+    return results

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,18 @@ from jaxkan import _checks
 from jaxkan._arrays import Array, namespace
 
 NAMES = "mse", "binary", "multiclass"
+
+
+class Rows(NamedTuple):
+    """Inputs, targets, and each row's share of the loss."""
+
+    x: Array
+    y: Array
+    weight: Array
+
+    def pick(self, index: Array) -> "Rows":
+        """Some of the rows, with shares that add up to 1."""
+        return Rows(self.x[index], self.y[index], self.weight[index] / self.weight[index].sum())
 
 
 def _log_softmax(logits: Array) -> Array:
@@ -22,7 +34,8 @@ def _log_softmax(logits: Array) -> Array:
 class Loss:
     """One of `NAMES`, or the user's `kind(outputs, targets)`.
 
-    `unit` is the size of each target, by which "mse" divides its errors; the others ignore it.
+    `unit` is the size of each target. "mse" and a custom loss are divided by its square, so that
+    optimisers and penalties see a loss near 1 on data of any scale.
     """
 
     kind: str | Callable[[Any, Any], Any]
@@ -82,7 +95,7 @@ class Loss:
         """(rows,). A custom loss that returns one number for all rows counts it for each."""
         xp = namespace(outputs, y)
         if callable(self.kind):
-            value = self.kind(outputs, y)
+            value = self.kind(outputs, y) / xp.mean(xp.square(unit))
             if np.shape(value)[:1] not in ((), (len(y),)):
                 raise ValueError(
                     f"loss returned shape {value.shape}: return one number, or one for each row."

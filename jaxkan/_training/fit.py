@@ -1,0 +1,301 @@
+"""`fit` and `fit_many`: read the arguments, choose a solver, and hand back models."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxkan import _checks, _sharding
+from jaxkan._arrays import cast, to_host
+from jaxkan._grids import representative
+from jaxkan._modules import KAN, KANLayer, to_model, to_network
+from jaxkan._network import Network, identity_scaling
+from jaxkan._training import full_batch, minibatch, start
+from jaxkan._training.lbfgs import Lbfgs
+from jaxkan._training.levenberg import Levenberg
+from jaxkan._training.losses import Rows
+from jaxkan._training.minibatch import Member
+from jaxkan._training.options import Options
+from jaxkan._training.progress import progress_bar
+from jaxkan._training.result import FitResult, Interrupted, Outcome, history
+from jaxkan._training.schedule import Data
+from jaxkan._training.sources import Sampler, Stream, Table
+
+MAX_LM_PARAMETERS = 10_000
+TUNE = dict(budget=1.2, most=12)
+
+
+def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int) -> Data:
+    if y is not None:
+        return Table(network, options.loss, x, y, weight)
+    if hasattr(x, "shape") or not (callable(x) or isinstance(x, Iterable) or hasattr(x, "__getitem__")):
+        raise ValueError("y is missing: pass fit(model, x, y), or as x an iterable of batches or a function of a key.")
+    if weight is not None:
+        raise ValueError("sample_weight needs arrays x and y: let an iterable yield (x, y, weight) instead.")
+    if options.optimizer in ("lm", "lbfgs"):
+        raise ValueError(f"optimizer={options.optimizer!r} needs arrays x and y: use 'adam' on a stream.")
+    return Sampler(network, options.loss, x, seed) if callable(x) else Stream(network, options.loss, x)
+
+
+def _read_validation(network: Network, options: Options, validation: Any) -> Table | None:
+    if validation is None:
+        return None
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+        raise ValueError(f"validation must be (x, y) or (x, y, weight), but is {validation!r:.60}.")
+    return Table(network, options.loss, *validation, name="validation ")
+
+
+def _sample(network: Network, data: Data, mesh: Mesh | None) -> Rows:
+    """The rows that set scales and knots: the same on every host, and fewer for a wide network."""
+    sample = data.sample()
+    if _sharding.host_count(mesh) > 1:
+        counts = _sharding.from_each_host(len(sample.x), mesh)
+        real = np.arange(counts.max()) < counts[:, None]
+        padded = (np.resize(array, (counts.max(), *array.shape[1:])) for array in sample)
+        sample = Rows(*(_sharding.from_each_host(array, mesh)[real] for array in padded))
+    most = min(max((1 << 19) // sum(layer.shape.inputs for layer in network.layers), 1024), 8192)
+    step = -(-len(sample.x) // most)
+    return Rows(*(array[::step] for array in sample))
+
+
+def _at_grid(network: Network, grid: int | None) -> Network:
+    """A stand-in with the sizes that the network has on this grid."""
+    if grid is None:
+        return network
+    for index, layer in enumerate(network.layers):
+        inputs, sums, _, degree = layer.shape
+        _checks.layer_size(inputs, sums, grid, degree)
+        weight, knots = (np.broadcast_to(0.0, s) for s in ((sums, inputs, grid + degree + 1), (inputs, grid + 1)))
+        network = network.with_layer(index, layer.replace(weight=weight, knots=knots))
+    return network
+
+
+def _choose(network: Network, data: Data, options: Options) -> str:
+    """The solver's name."""
+    largest = _at_grid(network, max(options.grids) if options.grids else None)
+    if options.optimizer == "lm" and largest.size > MAX_LM_PARAMETERS:
+        raise ValueError(
+            f"optimizer='lm' takes up to {MAX_LM_PARAMETERS:,} parameters, but this model has "
+            f"{largest.size:,}: use 'lbfgs' or 'adam'."
+        )
+    if options.optimizer != "auto":
+        return options.optimizer if isinstance(options.optimizer, str) else "optax"
+    if not isinstance(data, Table) or options.minibatch_options:
+        return "adam"
+    if callable(options.loss.kind):
+        return "lbfgs" if len(data) * largest.size <= 5e6 else "adam"
+    # A regression can gain many digits from second-order steps. A classifier cannot.
+    return "lm" if Levenberg.seconds(largest, len(data)) <= (0.15 if options.loss.kind == "mse" else 0.03) else "adam"
+
+
+def _restarts(network: Network, data: Any, options: Options, solver: str) -> int:
+    if not start.is_fresh(network):
+        if (options.restarts or 1) > 1:
+            raise ValueError("restarts draws new weights, but this model is already trained: pass a new one.")
+        return 1
+    if options.restarts or len(network.layers) == 1 or solver not in ("lm", "lbfgs"):
+        return options.restarts or 1
+    if solver == "lbfgs":
+        return 4 if options.optimizer == "auto" else 1
+    seconds = Levenberg.seconds(_at_grid(network, options.stages[0]), min(len(data), full_batch.SEARCH_ROWS))
+    return int(np.clip(TUNE["budget"] / (40 * seconds), 1 if seconds > 0.02 else 3, TUNE["most"]))
+
+
+def _members(network: Network, data: Data, validation: Table | None, seed: int, options: Options, count: int) -> list[Member]:
+    """The model ready to train, then `count - 1` more with other initial weights."""
+    network = _sharding.fetch(network)
+    sample, rng = _sample(network, data, options.mesh), np.random.default_rng(seed)
+    scaling, unit = start.output_scales(network, sample, options.loss)
+    x = representative(data.x, 8192) if isinstance(data, Table) and options.optimizer in ("lm", "lbfgs") else sample.x
+    starts = [network, *(cast(start.redraw(network, rng), network.dtype) for _ in range(count - 1))]
+    prepared = (start.prepare(one, x, scaling, options.stages[0], options.update_grids) for one in starts)
+    return [Member(network, ready, unit, data, sample, validation, seed) for ready in prepared]
+
+
+def _all_rows(table: Table) -> Rows:
+    x, y, weight = to_host(table.read(np.arange(len(table))))
+    return Rows(x, y, weight / weight.sum())
+
+
+def _result(model: Any, member: Member, outcome: Outcome, solver: str) -> FitResult:
+    network = outcome.network
+    if isinstance(model, KANLayer):
+        # A layer has no output scaling, so its weights take that in.
+        (offset, spread), (layer,) = network.scaling, network.layers
+        layer = layer.replace(weight=layer.weight * spread[:, None, None], bias=offset + layer.bias * spread)
+        network = network.replace(layers=(layer,), scaling=identity_scaling(len(spread), np.float64))
+    trained = to_model(network, member.model.dtype)
+    if outcome.status == "diverged":
+        warnings.warn(
+            "Training diverged, so the result holds the last good model: lower the learning rate.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    checks = history(outcome.checks, member.unit, member.validation is not None)
+    return FitResult(trained.layers[0] if isinstance(model, KANLayer) else trained, checks, outcome.status, solver)
+
+
+def fit(
+    model: KAN | KANLayer,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: str | Callable[[Any, Any], Any] = "mse",
+    optimizer: Any = "auto",
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    grids: Sequence[int] | None = None,
+    update_grids: bool = True,
+    sparsity: float = 0.0,
+    smoothness: float | None = None,
+    sample_weight: Any = None,
+    validation: Any = None,
+    restarts: int | None = None,
+    mesh: Mesh | None = None,
+    shard_parameters: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: float = 10.0,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> FitResult:
+    """Train a copy of the model. A new model is first scaled to the data, which need no standardising.
+
+    Args:
+        model: A `KAN` or a `KANLayer`. It is left as it was.
+        x: (n, in_features): an array, a DataFrame or a memory map. Or, without `y`, an iterable of
+            `(x, y)` or `(x, y, weight)` batches, or a jittable function from a key to `(x, y)`.
+        y: (n,) or (n, out_features). For "multiclass", class numbers or a probability per class.
+        loss: "mse", "binary" or "multiclass", the last two on logits; or `loss(outputs, targets)`
+            in JAX, which returns a value for each row, or their mean.
+        optimizer: "lm" (Levenberg-Marquardt), "lbfgs", "adam" (with a cosine schedule), an Optax
+            transformation, or "auto", which takes "lm" for small problems and "adam" for large.
+        epochs: Passes over the data. For "lm" and "lbfgs", the most steps on each grid.
+        steps: Optimiser steps, in place of `epochs`.
+        batch_size: Rows in a step, over all devices and hosts.
+        learning_rate: The peak rate of "adam".
+        grids: Grid sizes to train on in turn, such as (3, 5, 10, 20).
+        update_grids: Whether knots follow the hidden values as those move.
+        sparsity: The weight of the L1 and entropy penalty on the edges; 1e-3 suits `prune`.
+        smoothness: The weight of the penalty on the edges' curvature. By default "lm" sets it from
+            the noise in the data, and the other optimisers use none.
+        sample_weight: (n,), the relative weight of each row.
+        validation: `(x, y)` or `(x, y, weight)`. The model with the lowest loss on it is returned.
+        restarts: How many initial weights to try, of which the model's own are the first.
+        mesh: Devices to share each batch. With several hosts, each passes its own rows.
+        shard_parameters: Also split the weights and the optimiser's state over the mesh.
+        checkpoint: A folder to save progress in. The same call resumes from it.
+        checkpoint_every: The least time between two saves, in seconds.
+        seed: Of the shuffling, the keys and the restarts.
+        progress: Whether to show a progress bar. The default is on a terminal only.
+
+    Returns:
+        A `FitResult`, with `.model`, `.history` and `.status`.
+
+    Raises:
+        Interrupted: On Ctrl-C, after saving any checkpoint. Its `.result` holds the progress.
+
+    Example:
+        >>> x = np.linspace(0, 3, 200)
+        >>> result = fit(KAN([1, 1], grid=10, rngs=nnx.Rngs(0)), x, np.sin(x))
+        >>> bool(result.history["loss"][-1] < 1e-8)
+        True
+    """
+    given = locals()
+    options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
+    network, seed = to_network(model), _checks.integer("seed", seed, 0)
+    data = _read_data(network, options, x, y, sample_weight, seed)
+    held_out, solver = _read_validation(network, options, validation), _choose(network, data, options)
+    count = _restarts(network, data, options, solver)
+    if count > 1 and (isinstance(data, Stream) or _sharding.host_count(options.mesh) > 1):
+        raise ValueError("restarts needs arrays or a function of a key, on one host: leave it out.")
+    # Without Levenberg-Marquardt's prior, only held-out rows keep a large model from learning the noise.
+    guard = optimizer == "auto" and solver != "lm" and held_out is None and not (epochs or steps)
+    guard = guard and isinstance(data, Table) and not data.on_disk and _sharding.host_count(options.mesh) == 1
+    if guard := guard and isinstance(data, Table) and 20 <= len(data) < 30 * network.size:
+        order = np.random.default_rng(seed).permutation(len(data))
+        held_out, data = map(data.subset, np.split(order, [min(len(data) // 8, 10_000)]))
+    if solver in ("lm", "lbfgs"):
+        options.optimizer = solver
+    members = _members(network, data, held_out, seed, options, count)
+    first = members[0]
+    with progress_bar(progress) as report:
+        if solver in ("lm", "lbfgs") and isinstance(data, Table):
+            outcome = full_batch.train(
+                [member.network for member in members],
+                lambda: Levenberg(options, first.unit) if solver == "lm" else Lbfgs(options, first.unit, network.dtype),
+                _all_rows(data),
+                None if held_out is None else _all_rows(held_out),
+                options,
+                report,
+            )
+        else:
+            outcomes = minibatch.train(members, network.dtype, options, guard, report)
+            outcome = min(outcomes, key=lambda found: (found.status == "diverged", found.score))
+    result = _result(model, first, outcome, solver)
+    if result.status == "interrupted":
+        raise Interrupted(result)
+    return result
+
+
+def fit_many(
+    models: Sequence[KAN],
+    xs: Sequence[Any],
+    ys: Sequence[Any] | None = None,
+    *,
+    validation: Sequence[Any] | None = None,
+    sample_weight: Sequence[Any] | None = None,
+    seeds: Sequence[int] | None = None,
+    **options: Any,
+) -> list[FitResult]:
+    """Train models of one shape side by side in one compiled program, each with its own data and seed.
+
+    Args:
+        models: The models.
+        xs: Each model's `x`. Tables may differ in length. Functions of a key must be one function,
+            or `jax.tree_util.Partial`s of one.
+        ys: Each model's `y`.
+        validation: Each model's `(x, y)`.
+        sample_weight: Each model's weights.
+        seeds: Each model's seed. The default is 0, 1, 2 and so on.
+        **options: As in `fit`, except `restarts` and `checkpoint`. The optimiser is "adam" or an
+            Optax transformation, and a `mesh` of this host's devices shares out the models.
+
+    Returns:
+        A `FitResult` for each model. One that diverges does not disturb the others.
+    """
+    settings, count = Options(**options), len(models)
+    if settings.optimizer in ("lm", "lbfgs") or settings.restarts or settings.checkpoint is not None:
+        raise ValueError("fit_many takes no restarts, no checkpoint, and neither 'lm' nor 'lbfgs': use fit.")
+    if _sharding.host_count(settings.mesh) > 1:
+        raise ValueError("fit_many runs on one host: give each host its own models and mesh.local_mesh.")
+    seeds = range(count) if seeds is None else seeds
+    lists = {"xs": xs, "ys": ys, "sample_weight": sample_weight, "validation": validation, "seeds": seeds}
+    for name, values in lists.items():
+        if not count or (values is not None and len(values) != count):
+            raise ValueError(f"{name} must have one entry for each of the {count} models, and they at least one.")
+    members = []
+    columns = ([None] * count if values is None else values for values in lists.values())
+    for model, x, y, weight, held_out, seed in zip(models, *columns, strict=True):
+        network = to_network(model)
+        data = _read_data(network, settings, x, y, weight, _checks.integer("A seed", seed, 0))
+        members += _members(network, data, _read_validation(network, settings, held_out), seed, settings, 1)
+    kinds = [
+        (jax.tree.structure(m.network), [a.shape for a in jax.tree.leaves(m.network)], m.model.dtype, type(m.data), m.validation is None)
+        for m in members
+    ]
+    if odd := [n for n, kind in enumerate(kinds) if kind != kinds[0]]:
+        raise ValueError(f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart.")
+    solver = _choose(members[0].model, members[0].data, dataclasses.replace(settings, optimizer=settings.optimizer if settings.optimizer != "auto" else "adam"))
+    with progress_bar(settings.progress) as report:
+        outcomes = minibatch.train(members, members[0].model.dtype, settings, False, report)
+    results = [_result(*parts, solver) for parts in zip(models, members, outcomes, strict=True)]
+    if any(result.status == "interrupted" for result in results):
+        raise Interrupted(results)
+    return results

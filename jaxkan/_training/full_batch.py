@@ -1,0 +1,105 @@
+"""The schedule that Levenberg-Marquardt and L-BFGS share: restarts, grids, and when to stop."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jaxkan._grids import finite_inputs, representative
+from jaxkan._network import Network
+from jaxkan._training import start
+from jaxkan._training.lbfgs import Lbfgs
+from jaxkan._training.levenberg import Levenberg
+from jaxkan._training.losses import Rows
+from jaxkan._training.options import Options
+from jaxkan._training.penalties import penalties, sparsity_value
+from jaxkan._training.progress import Report
+from jaxkan._training.result import Check, Outcome
+
+SEARCH_ROWS = 2000
+TUNE = dict(gain=0.02, survivors=3, first=2)
+
+
+@dataclasses.dataclass
+class _Run:
+    """One start, and what has become of it."""
+
+    network: Network
+    solver: Levenberg | Lbfgs
+    checks: list[Check] = dataclasses.field(default_factory=list)
+    score: float = math.inf
+    best: tuple[float, Network] | None = None
+    steps_on_grid: int = 0
+    status: str = "finished"
+
+    def advance(self, options: Options, rows: Rows, validation: Rows | None, grid: int | None, steps: int) -> None:
+        """Train on this grid until it has had `steps` steps, or stops gaining."""
+        x, slow = representative(rows.x, 4 * SEARCH_ROWS), 0
+        while self.steps_on_grid < steps and slow < 2 and self.status != "diverged":
+            network, seen = start.follow(self.network, x, grid, options.update_grids)
+            if not options.sparsity:
+                network = start.normalize_hidden(network, seen)
+            terms = penalties(network, seen, options.sparsity, self.solver.smoothness)
+            most = min(self.solver.stretch, steps - self.steps_on_grid)
+            network, loss, score, taken = self.solver.advance(network, rows, terms, most)
+            if not np.isfinite(loss):
+                self.status, self.score = "diverged", math.inf
+                return
+            held_out = math.nan if validation is None else self.solver.measure(network, validation)
+            extra = options.sparsity * sparsity_value(network, terms) if options.sparsity else 0
+            slow = slow + 1 if abs(score + extra - self.score) <= TUNE["gain"] * (0.1 if options.sparsity else 1) * abs(score + extra) or loss < 1e-28 and loss >= 0 else 0
+            self.network, self.score, self.steps_on_grid = network, score + extra, self.steps_on_grid + most
+            self.status = "converged" if slow == 2 else "finished"
+            step = taken + (self.checks[-1].step if self.checks else 0)
+            self.checks.append(Check(step, network.layers[0].shape.grid, loss, held_out))
+            if np.isfinite(held_out) and (self.best is None or held_out + extra < self.best[0]):
+                self.best = held_out + extra, network
+
+    def outcome(self) -> Outcome:
+        score, network = self.best or (self.score, self.network)
+        return Outcome(network, self.checks, self.status, score)
+
+
+def train(
+    starts: Sequence[Network],
+    solver: Callable[[], Levenberg | Lbfgs],
+    rows: Rows,
+    validation: Rows | None,
+    options: Options,
+    report: Report,
+) -> Outcome:
+    """Race the host networks `starts`, dropping the worse ones as they go, and finish the best."""
+    runs = [_Run(network, solver()) for network in starts]
+    finite_inputs(starts[0], rows.x)
+    stretch = runs[0].solver.stretch
+    most = options.epochs or options.steps or stretch * runs[0].solver.stretches
+    # Starts are compared on a few rows, which tell a good basin from a bad one as well as all do.
+    count = max(SEARCH_ROWS, 10 * starts[0].size)
+    few = rows if len(rows.x) <= count else rows.pick(np.random.default_rng(0).permutation(len(rows.x))[:count])
+
+    def race(keep: int, rows: Rows, grid: int | None, steps: int, done: float) -> None:
+        for run in runs:
+            run.advance(options, rows, validation, grid, min(steps, most))
+            report(done, run.score)
+        runs.sort(key=lambda run: run.outcome().score)
+        del runs[max(keep, 1) :]
+
+    try:
+        steps = TUNE["first"] * stretch
+        while len(runs) > TUNE["survivors"]:
+            race(max(len(runs) // 2, TUNE["survivors"]), few, options.stages[0], steps, 0)
+            steps += stretch
+        for stage, grid in enumerate(options.stages):
+            done, last = stage / len(options.stages), stage + 1 == len(options.stages)
+            if len(runs) > 1:
+                race(1 if last else len(runs) - 1, few, grid, most if not stage else most // 2, done)
+            if len(runs) == 1:
+                if few is not rows:
+                    runs[0].steps_on_grid = 0
+                race(1, rows, grid, most, done)
+            for run in runs:
+                run.steps_on_grid = 0
+    except KeyboardInterrupt:
+        return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(status="interrupted")
+    return runs[0].outcome()

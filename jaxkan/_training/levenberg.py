@@ -1,0 +1,85 @@
+"""Levenberg-Marquardt on a network, with its smoothness set by the evidence."""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from jaxkan._network import Network
+from jaxkan._training import marquardt
+from jaxkan._training.gauss_newton import Problem
+from jaxkan._training.losses import Rows
+from jaxkan._training.options import Options
+from jaxkan._training.penalties import Penalty
+
+TUNE = dict(first=1e-4, metric=0.0, factor=1.0, down=100, stretch=12, stretches=8)
+
+
+class Levenberg:
+    """One run's state between stretches of steps."""
+
+    def __init__(self, options: Options, unit: np.ndarray) -> None:
+        self.stretch, self.stretches = TUNE["stretch"], TUNE["stretches"]
+        self._loss, self._unit, self._damping = options.loss, unit, 1e-2
+        self._adapts = options.smoothness is None
+        self.smoothness = TUNE["first"] if options.smoothness is None else options.smoothness
+
+    @staticmethod
+    def seconds(network: Network, rows: int) -> float:
+        """Roughly what one step takes on two cores. Budgets use this, not the clock, so that runs repeat."""
+        size, nodes = network.size, sum(layer.shape.inputs for layer in network.layers)
+        per_row = 1e-7 * nodes + network.out_features * size * (1e-9 + size * 1.5e-11)
+        return 2e-4 * len(network.layers) + rows * per_row + 1e-11 * size**3
+
+    def measure(self, network: Network, rows: Rows) -> float:
+        problem = Problem(network, rows, self._loss, self._unit)
+        return problem.value(problem.pack(network))
+
+    def advance(
+        self, network: Network, rows: Rows, terms: list[Penalty], steps: int
+    ) -> tuple[Network, float, float, int]:
+        """The network after at most `steps`, its loss, an estimate of that on new rows, and the steps taken."""
+        problem = Problem(network, rows, self._loss, self._unit)
+        rough = problem.matrix([term.roughness for term in terms]) if self.smoothness else 0 * np.eye(problem.size)
+        sparse = terms[0].variance is not None
+        variance = problem.matrix([term.variance for term in terms]) if sparse else None
+        last: list[Any] = []
+
+        def objective(point: np.ndarray) -> float:
+            value = problem.value(point)
+            return value + sum(term(layer.weight) for term, layer in zip(terms, problem.network.layers, strict=True))
+
+        def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            gradient, matrix = problem.linearize(point)
+            forms = 2 * rough
+            if sparse:
+                # The parabola that touches each edge's L1 norm here lies above it everywhere.
+                pairs = zip(terms, problem.network.layers, strict=True)
+                forms += variance * problem.spread([t.prices / t.activity(n.weight) for t, n in pairs])[:, None]
+            last[:] = matrix, forms
+            return gradient + forms @ point, matrix + forms
+
+        length = np.eye(problem.size) + TUNE["metric"] * rough / max(self.smoothness, 1e-300)
+        found = marquardt.minimize(
+            objective, linearize, problem.pack(network), steps, damping=self._damping, tolerance=1e-4, metric=lambda _: length
+        )
+        self._damping = min(max(found.damping, 1e-14), 1e-2)
+        loss, freedom = problem.value(found.point), _degrees_of_freedom(*last)
+        count = len(rows.x) * (1 if self._loss.kind == "multiclass" else network.out_features)
+        left = max(1 - freedom / count, 1e-3)
+        if self._adapts and np.isfinite(loss):
+            # MacKay's update: the prior's weight at which the data are most probable.
+            noise = loss / left if self._loss.kind == "mse" else 0.5
+            wanted = TUNE["factor"] * max(freedom - network.out_features, 0.5) * noise / count
+            change = wanted / max(found.point @ rough @ found.point, 1e-300)
+            self.smoothness = float(np.clip(self.smoothness * np.clip(change, 1 / TUNE["down"], 10), 1e-20, 1e3))
+        expected = loss / left**2 if self._loss.kind == "mse" else loss + freedom / count
+        return problem.network, loss, expected, found.steps
+
+
+def _degrees_of_freedom(matrix: np.ndarray, penalty: np.ndarray) -> float:
+    """How many parameters the data determine: the trace of `matrix / (matrix + penalty)`."""
+    total = matrix + penalty
+    total[np.diag_indices_from(total)] += 1e-12 * total.diagonal().max() + 1e-300
+    factor, failed = scipy.linalg.lapack.dpotrf(total)
+    return float(len(total) if failed else np.trace(scipy.linalg.lapack.dpotrs(factor, matrix)[0]))

@@ -1,0 +1,187 @@
+"""The one loop for Optax optimisers: compiled stretches of steps, with a check after each."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxkan import _sharding
+from jaxkan._arrays import cast, to_host
+from jaxkan._network import Network
+from jaxkan._training import optimizers, start, step
+from jaxkan._training.checkpoints import Checkpoints, Record, Snapshot, fingerprint
+from jaxkan._training.losses import Rows
+from jaxkan._training.options import Options
+from jaxkan._training.penalties import Penalty, penalties
+from jaxkan._training.progress import Report
+from jaxkan._training.result import Check, Outcome
+from jaxkan._training.schedule import Data, Validation, schedule, stack
+from jaxkan._training.sources import Table
+from jaxkan._training.step import Plan, State, compiled
+
+# A loss this many times its first size has blown up, even if it is still finite.
+_BLOW_UP = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """One model of a run, with all that is its own."""
+
+    model: Network  # as it was given
+    network: Network  # on the host, ready to train
+    unit: np.ndarray
+    data: Data
+    sample: Rows
+    validation: Table | None
+    seed: int
+    ceiling: float = math.inf
+
+
+def _as_member(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda array: array[None], cast(tree, dtype))
+
+
+def _member(tree: Any, index: int) -> Any:
+    return jax.tree.map(lambda array: array[index], tree)
+
+
+class _Loop:
+    def __init__(self, members: Sequence[Member], dtype: Any, options: Options, stop_early: bool) -> None:
+        self.members, self.dtype, self.options, self.stop_early = members, dtype, options, stop_early
+        optimizer, network = optimizers.Optimizer.of(options.optimizer), cast(members[0].network, dtype)
+        self.plan = Plan(options.loss, optimizer, options.mesh, len(members) > 1, options.shard_parameters)
+        tables = [member.validation for member in members if member.validation is not None]
+        self.validation = Validation(self.plan, network, tables) if tables else None
+        data, seeds = [member.data for member in members], [member.seed for member in members]
+        held_out = self.validation.rows if self.validation else 0
+        self.schedule = schedule(self.plan, network, data, seeds, options, held_out)
+
+    def place(self, tree: Any) -> Any:
+        return _sharding.place(tree, self.plan.mesh, self.plan.spec)
+
+    def first(self) -> Snapshot:
+        own = [_as_member((member.network, member.unit), self.dtype) for member in self.members]
+        network, unit = self.place(stack(own))
+        state = State(network, compiled(step.initial_moments, 1)(self.plan, network), unit)
+        scores = np.nan_to_num(self.validate(state), nan=math.inf, posinf=math.inf)
+        return Snapshot(0, state, [Record(network, n, score) for n, score in enumerate(scores.tolist())])
+
+    def validate(self, state: State) -> np.ndarray:
+        if self.validation is None:
+            return np.full(len(self.members), math.nan)
+        measure = compiled(step.measure, 1)
+        sums = [measure(self.plan, state.network, state.unit, feed) for feed in self.validation]
+        return np.sum(_sharding.fetch(sums), axis=0, dtype=float) / self.validation.steps
+
+    def renew(self, at: Snapshot) -> tuple[State, list[Penalty]]:
+        """The state with its knots moved, if it is time, and the penalties for the next stretch."""
+        options, state = self.options, at.state
+        grid, opens = options.stages[self.schedule.stage(at.step)], self.schedule.stage_span(at.step)[0] == at.step
+        move = options.update_grids and self.schedule.moves_knots(at.step)
+        if not (options.sparsity or options.smoothness or (at.step and (move or opens))):
+            return state, [Penalty()] * len(state.network.layers)
+        stacked, renewed = to_host(_sharding.fetch(state.network)), []
+        for n, member in enumerate(self.members):
+            try:
+                network, seen = start.follow(_member(stacked, n), member.sample.x, grid, move)
+            except ValueError:
+                # It has diverged, which the next check will find if the last did not. Its place stays filled.
+                network, seen = start.follow(member.network, member.sample.x, grid, move)
+                network = network.replace(scaling=network.scaling * math.nan)
+            terms = penalties(network, seen, options.sparsity, options.smoothness or 0)
+            renewed.append(_as_member((network, terms), self.dtype))
+        network, terms = self.place(stack(renewed))
+        moments = state.moments
+        if opens:
+            like = jax.eval_shape(jax.vmap(self.plan.optimizer.transformation.init), network.params)
+            moments = self.place(optimizers.carry_moments(_sharding.fetch(moments), like))
+        return State(network, moments, state.unit), terms
+
+    def judge(self, at: Snapshot, before: State, state: State, end: int, losses: np.ndarray) -> Snapshot:
+        """The snapshot at step `end`, after a stretch from the state `before` with these mean losses."""
+        records, grid = [], state.network.layers[0].shape.grid
+        for n, (record, loss, held_out) in enumerate(zip(at.records, losses, self.validate(state), strict=True)):
+            if record.status == "finished":
+                checks = (*record.checks, Check(end, grid, float(loss), float(held_out)))
+                record = record._replace(checks=checks)
+                if not abs(loss) < self.members[n].ceiling:
+                    record = record._replace(status="diverged")
+                elif self.validation is None:
+                    # Only the network that a good stretch began with is known to be good.
+                    record = record._replace(kept=before.network, place=n, score=float(loss))
+                elif held_out < record.score:
+                    record = record._replace(kept=state.network, place=n, score=float(held_out), step=end)
+                elif self.stop_early and end - record.step > 0.3 * (self.schedule.total or 0):
+                    record = record._replace(status="converged")
+            records.append(record)
+        return Snapshot(end, state, records)
+
+    def outcomes(self, at: Snapshot, interrupted: bool) -> list[Outcome]:
+        fetched: dict[int, Network] = {}
+        results = []
+        for n, record in enumerate(at.records):
+            latest = self.validation is None and record.status == "finished"
+            stacked, place = (at.state.network, n) if latest else (record.kept, record.place)
+            if id(stacked) not in fetched:
+                fetched[id(stacked)] = _sharding.fetch(stacked)
+            status = "interrupted" if interrupted and record.status == "finished" else record.status
+            results.append(Outcome(_member(fetched[id(stacked)], place), record.checks, status, record.score))
+        return results
+
+    def stretches(self, at: Snapshot) -> Any:
+        """The snapshot after each check from `at` on."""
+        feeds = self.schedule.feeds(self.plan, at.step)
+        upcoming = next(feeds, None)
+        peak = optimizers.DEFAULT_RATE if self.options.learning_rate is None else self.options.learning_rate
+        while upcoming and any(record.status == "finished" for record in at.records):
+            (before, terms), now, totals = self.renew(at), at.step, np.zeros((len(self.members), 2))
+            state = before
+            while upcoming and now < self.schedule.next_check(at.step):
+                feed, count = upcoming
+                rates = optimizers.rates(peak, now + np.arange(self.schedule.capacity), self.schedule.total)
+                state, sums = compiled(step.train, 1)(self.plan, state, terms, feed, rates.astype(self.dtype), count)
+                # The call above has only been queued, so the next feed loads while it runs.
+                upcoming, now = next(feeds, None), now + count
+                totals += _sharding.fetch(sums)
+            at = self.judge(at, before, state, now, totals[:, 0] / np.maximum(totals[:, 1], 1e-300))
+            yield at
+
+
+def _with_ceiling(member: Member, options: Options, dtype: Any) -> Member:
+    with np.errstate(all="ignore"):
+        x, y, _ = (array[:256] for array in member.sample)
+        first = np.mean(np.asarray(options.loss.per_row(member.network.trace(x)[0].astype(dtype), y, member.unit)))
+    return dataclasses.replace(member, ceiling=_BLOW_UP * max(1.0, abs(float(first))))
+
+
+def train(members: Sequence[Member], dtype: Any, options: Options, stop_early: bool, report: Report) -> list[Outcome]:
+    """Train the members side by side. With `stop_early`, one stops when its validation loss has long not fallen."""
+    count = len(members)
+    members = [_with_ceiling(member, options, dtype) for member in members]
+    if count > 1 and options.mesh is not None:
+        members += members[-1:] * (-count % options.mesh.size)
+    loop = _Loop(members, dtype, options, stop_early)
+    at, total, interrupted = loop.first(), loop.schedule.total, False
+    with contextlib.ExitStack() as cleanup:
+        folder = None
+        if options.checkpoint is not None:
+            settings = fingerprint(members[:count], options, loop.plan, loop.schedule, dtype)
+            folder = cleanup.enter_context(Checkpoints(options, settings, count))
+            at = folder.resume(at, loop.place)
+        try:
+            for at in loop.stretches(at):  # noqa: B020
+                report(total and at.step / total, at.records[0].checks[-1].loss * np.mean(members[0].unit ** 2))
+                if folder:
+                    folder.save_if_due(at)
+        except KeyboardInterrupt:
+            # Hosts are stopped at different steps, so none of them can save or gather for the others.
+            if _sharding.host_count(options.mesh) > 1:
+                raise
+            interrupted = True
+        if folder:
+            folder.save(at)
+    return loop.outcomes(at, interrupted)[:count]
