@@ -1,12 +1,18 @@
 """Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
 
 from jaxkan._attribution import Attribution, attribute
+from jaxkan._export import EdgeSpline, to_bspline
 from jaxkan._files import load, read_metadata, save
 from jaxkan._functions import Function
 from jaxkan._grids import refine, update_grid
 from jaxkan._inference import outside_grid, predict
 from jaxkan._modules import KAN, Buffer, KANLayer, Knots
+from jaxkan._plots import plot, plot_loss
 from jaxkan._pruning import prune
+from jaxkan._pykan import from_pykan
+from jaxkan._symbolic.edges import Candidate, candidates, fix_edge, free_edge
+from jaxkan._symbolic.formula import Formula, FormulaTerm
+from jaxkan._symbolic.search import to_formula
 from jaxkan._training.fit import fit, fit_many
 from jaxkan._training.result import FitResult, Interrupted
 
@@ -14,20 +20,32 @@ __all__ = [
     "KAN",
     "Attribution",
     "Buffer",
+    "Candidate",
+    "EdgeSpline",
     "FitResult",
+    "Formula",
+    "FormulaTerm",
     "Function",
     "Interrupted",
     "KANLayer",
     "Knots",
     "attribute",
+    "candidates",
     "fit",
     "fit_many",
+    "fix_edge",
+    "free_edge",
+    "from_pykan",
     "load",
     "outside_grid",
+    "plot",
+    "plot_loss",
     "predict",
     "prune",
     "read_metadata",
     "refine",
     "save",
+    "to_bspline",
+    "to_formula",
     "update_grid",
 ]

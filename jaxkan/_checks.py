@@ -82,3 +82,28 @@ def rows(network: Network, x: Any, name: str = "x") -> np.ndarray:
     if not len(array):
         raise ValueError(f"{name} has no rows: pass at least one.")
     return finite(name, array, network.dtype)
+
+
+def edge(network: Network, address: Any) -> tuple[int, int, int]:
+    """An edge's (layer, input, output), within the network."""
+    if not isinstance(address, tuple | list) or len(address) != 3:
+        raise ValueError(f"edge must be (layer, input, output), but is {address!r}.")
+    index = integer("The edge's layer", address[0], 0, len(network.layers) - 1)
+    inputs, outputs = network.layers[index].shape[:2]
+    start = integer("The edge's input", address[1], 0, inputs - 1)
+    return index, start, integer("The edge's output", address[2], 0, outputs - 1)
+
+
+def feature_names(network: Network, names: Any, x: Any) -> list[str]:
+    """One name for each column: those given, a DataFrame's, or x0, x1 and so on."""
+    if names is None:
+        names = getattr(x, "columns", None)
+        names = names if names is not None and all(isinstance(name, str) for name in names) else None
+    if names is None:
+        return [f"x{n}" for n in range(network.in_features)]
+    listed = [names] if isinstance(names, str) else [str(name) for name in names]
+    if len(listed) != network.in_features or len(set(listed)) < len(listed):
+        raise ValueError(
+            f"names must be {network.in_features} different names, one for each column, but is {listed!r:.200}."
+        )
+    return listed

@@ -18,6 +18,8 @@ class Function:
         formula: `formula(m, x)`, written with the functions of the module `m`, which is NumPy,
             `jax.numpy` or SymPy.
         complexity: Its price when a formula is chosen; a straight line costs 1 and a sine 3.
+        domain: The range in which it is finite. A model holds arguments within it, so that
+            training cannot step into NaN.
 
     Example:
         >>> softplus = Function("softplus", lambda m, x: m.log(1 + m.exp(x)), complexity=4)
@@ -26,9 +28,13 @@ class Function:
     name: str
     formula: Callable[[Any, Any], Any]
     complexity: float = 4
+    domain: tuple[float, float] | None = None
 
     def __call__(self, x: Array) -> Array:
         return self.formula(namespace(x), x)
+
+    def clamped(self, x: Array) -> Array:
+        return self(x if self.domain is None else namespace(x).clip(x, *self.domain))
 
     def slope(self, x: np.ndarray) -> np.ndarray:
         """The derivative on the host, by central differences: good to about 1e-10."""
@@ -39,6 +45,8 @@ class Function:
 def _inverse(name: str) -> Callable[[Any, Any], Any]:
     return lambda m, x: (getattr(m, f"arc{name}", None) or getattr(m, f"a{name}"))(x)
 
+
+_POSITIVE, _UNIT = (1e-12, np.inf), (-1 + 1e-7, 1 - 1e-7)
 
 FUNCTIONS = {
     function.name: function
@@ -53,19 +61,19 @@ FUNCTIONS = {
         Function("1/x^3", lambda m, x: 1 / x**3, 4),
         Function("1/x^4", lambda m, x: 1 / x**4, 4.5),
         Function("1/x^5", lambda m, x: 1 / x**5, 5),
-        Function("sqrt", lambda m, x: m.sqrt(x), 2.5),
-        Function("x^1.5", lambda m, x: m.sqrt(x) ** 3, 4),
-        Function("1/sqrt", lambda m, x: 1 / m.sqrt(x), 3),
+        Function("sqrt", lambda m, x: m.sqrt(x), 2.5, _POSITIVE),
+        Function("x^1.5", lambda m, x: m.sqrt(x) ** 3, 4, _POSITIVE),
+        Function("1/sqrt", lambda m, x: 1 / m.sqrt(x), 3, _POSITIVE),
         Function("exp", lambda m, x: m.exp(x), 2.5),
-        Function("log", lambda m, x: m.log(x), 2.5),
+        Function("log", lambda m, x: m.log(x), 2.5, _POSITIVE),
         Function("abs", lambda m, x: abs(x), 3),
         Function("sign", lambda m, x: m.sign(x), 4),
         Function("sin", lambda m, x: m.sin(x), 3),
         Function("tan", lambda m, x: m.tan(x), 4),
         Function("tanh", lambda m, x: m.tanh(x), 3.5),
-        Function("arcsin", _inverse("sin"), 4.5),
+        Function("arcsin", _inverse("sin"), 4.5, _UNIT),
         Function("arctan", _inverse("tan"), 4),
-        Function("arctanh", _inverse("tanh"), 4.5),
+        Function("arctanh", _inverse("tanh"), 4.5, _UNIT),
         Function("gaussian", lambda m, x: m.exp(-(x**2)), 3.5),
     )
 }

@@ -84,7 +84,7 @@ class Layer:
         """`a * z + b` of each term: (len(terms), batch)."""
         return self.constants[:, :1] * z[np.array([term.input for term in self.terms])] + self.constants[:, 1:2]
 
-    def term_functions(self, arguments: Array, apply: Any = Function.__call__) -> Array:
+    def term_functions(self, arguments: Array, apply: Any = Function.clamped) -> Array:
         """Each term's function on its row of `arguments`, with one call for each kind of function."""
         rows: dict[Function, list[int]] = {}
         for n, term in enumerate(self.terms):
@@ -94,6 +94,18 @@ class Layer:
 
     def term_values(self, z: Array) -> Array:
         return self.constants[:, 2:] * self.term_functions(self.term_arguments(z))
+
+    def with_terms(self, edges: Array, terms: Sequence[Term], constants: Sequence[Any]) -> Self:
+        """The host layer with the `edges` (sums, in) emptied, and then these terms added."""
+        kept = [n for n, term in enumerate(self.terms) if not edges[term.output, term.input]]
+        rows = [*(self.constants[n] for n in kept), *constants]
+        mask = self.splines & ~edges
+        return self.replace(
+            weight=self.weight * mask[..., None],
+            mask=None if mask.all() else mask,
+            terms=(*(self.terms[n] for n in kept), *terms),
+            constants=np.array(rows, float) if rows else None,
+        )
 
     def add_terms(self, values: Array) -> Array:
         """One row per term to one row per sum."""

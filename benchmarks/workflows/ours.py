@@ -67,11 +67,12 @@ def snap(
         for _call in range(2):
             start = time.perf_counter()
             formula = jaxkan.to_formula(model, x, y, library=tuple(LIBRARY))
+            expression = formula.expressions[0]
             seconds.append(time.perf_counter() - start)
         return {
             "seconds": seconds[0],
             "compiled_seconds": seconds[1],
-            "rmse": formula_rmse(formula.expressions[0], formula.symbols, x_test, y_test),
+            "rmse": formula_rmse(expression, formula.symbols, x_test, y_test),
             "spline_rmse": rmse(jaxkan.predict(model, x_test), y_test),
         }
 

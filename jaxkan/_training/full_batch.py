@@ -1,11 +1,13 @@
 """The schedule that Levenberg-Marquardt and L-BFGS share: restarts, grids, and when to stop."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jaxkan._attribution import edge_moments, scores
 from jaxkan._grids import finite_inputs, representative
 from jaxkan._network import Network
 from jaxkan._training import start
@@ -61,6 +63,25 @@ class _Run:
         return Outcome(network, self.checks, self.status, score)
 
 
+def _without_weakest(network: Network, x: np.ndarray) -> Network | None:
+    """The network with its weakest working hidden node silenced, if any layer has more than one."""
+    moments = edge_moments(network, x)
+    found = scores(network, moments).nodes[1:-1]
+    working = [np.where(nodes > 1e-3, nodes, np.inf) for nodes in found]
+    spare = [(nodes.min(), index, nodes.argmin()) for index, nodes in enumerate(working) if np.isfinite(nodes).sum() > 1]
+    if not spare:
+        return None
+    _, index, node = min(spare)
+    before, after = network.layers[index : index + 2]
+    if before.terms or after.terms:
+        return None
+    feeds = np.isin(np.arange(before.shape.outputs), before.groups[node])
+    before = before.replace(weight=before.weight * ~feeds[:, None, None])
+    weight = after.weight * (np.arange(after.shape.inputs) != node)[:, None]
+    after = after.replace(weight=weight, bias=after.bias + moments[index + 1].edge_mean[:, node])
+    return network.with_layer(index, before).with_layer(index + 1, after)
+
+
 def train(
     starts: Sequence[Network],
     solver: Callable[[], Levenberg | Lbfgs],
@@ -100,6 +121,13 @@ def train(
                 race(1, rows, grid, most, done)
             for run in runs:
                 run.steps_on_grid = 0
+        # Two nodes that share one node's work are a local minimum of the penalty, which no small step leaves.
+        while options.sparsity and (smaller := _without_weakest(runs[0].network, few.x)):
+            trial = _Run(smaller, copy.copy(runs[0].solver), list(runs[0].checks))
+            trial.advance(options, rows, validation, None, most)
+            if not trial.outcome().score < runs[0].outcome().score:
+                break
+            runs[0] = trial
     except KeyboardInterrupt:
         return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(status="interrupted")
     return runs[0].outcome()

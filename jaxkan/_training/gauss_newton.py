@@ -46,9 +46,11 @@ class Problem:
     """The weighted loss of a host network on some rows.
 
     A point lists, layer by layer, the weights of the splines in use, the biases and the constants.
+    If `strict`, a term outside its function's domain is NaN, as it would be in a formula.
     """
 
-    def __init__(self, network: Network, rows: Rows, loss: Loss, unit: Any) -> None:
+    def __init__(self, network: Network, rows: Rows, loss: Loss, unit: Any, strict: bool = False) -> None:
+        self._apply = Function.__call__ if strict else Function.clamped
         self.network, self._loss, self._unit = network, loss, unit
         self._edges = [np.nonzero(layer.splines) for layer in network.layers]
         sizes = [
@@ -108,7 +110,7 @@ class Problem:
             if features:
                 sums += contract(layer.weight, features[0], layer.settings)
             if layer.terms:
-                functions = layer.term_functions(arguments := layer.term_arguments(z))
+                functions = layer.term_functions(arguments := layer.term_arguments(z), self._apply)
                 sums += layer.add_terms(layer.constants[:, 2:] * functions)
             passes.append(_Pass(z, features, arguments, functions, sums))
             nodes = layer.nodes(sums)
@@ -126,10 +128,21 @@ class Problem:
             yield block, *result
 
     def value(self, point: np.ndarray) -> float:
-        """The loss. It is NaN where a term is not defined on some row."""
         with np.errstate(all="ignore"):
             blocks = self._evaluate(point)
             return float(sum(rows.weight @ self._loss.per_row(out, rows.y, self._unit) for rows, out, _ in blocks))
+
+    def outputs(self, point: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.concatenate([outputs for _, outputs, _ in self._evaluate(point)])
+
+    def sensitivities(self, point: np.ndarray) -> list[np.ndarray]:
+        """For each layer, (sums, rows): what a shift of 1 in a sum on that row adds to the loss."""
+        biases = np.concatenate([np.arange(self.size)[parts[1]] for parts in self.parts])
+        shape = len(biases), self.network.out_features, -1
+        blocks = [(jacobian[biases].reshape(shape) ** 2).sum(1) / 2 for jacobian, _ in self.residuals(point)]
+        ends = np.cumsum([layer.shape.outputs for layer in self.network.layers])
+        return np.split(np.concatenate(blocks, axis=1), ends[:-1])
 
     def _jacobian(self, passes: list[_Pass], by_node: np.ndarray) -> np.ndarray:
         """(size, out, rows), from the residuals' sensitivities to the last nodes, (nodes, out, rows)."""

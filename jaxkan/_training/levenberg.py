@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from jaxkan._network import Network
 from jaxkan._training import marquardt
@@ -59,12 +58,11 @@ class Levenberg:
             last[:] = matrix, forms
             return gradient + forms @ point, matrix + forms
 
-        length = np.eye(problem.size) + TUNE["metric"] * rough / max(self.smoothness, 1e-300)
-        found = marquardt.minimize(
-            objective, linearize, problem.pack(network), steps, damping=self._damping, tolerance=1e-4, metric=lambda _: length
-        )
+        with marquardt.threads_for(problem.size):
+            point = problem.pack(network)
+            found = marquardt.minimize(objective, linearize, point, steps, damping=self._damping, tolerance=1e-4)
+            loss, freedom = problem.value(found.point), _degrees_of_freedom(*last)
         self._damping = min(max(found.damping, 1e-14), 1e-2)
-        loss, freedom = problem.value(found.point), _degrees_of_freedom(*last)
         count = len(rows.x) * (1 if self._loss.kind == "multiclass" else network.out_features)
         left = max(1 - freedom / count, 1e-3)
         if self._adapts and np.isfinite(loss):
@@ -81,5 +79,4 @@ def _degrees_of_freedom(matrix: np.ndarray, penalty: np.ndarray) -> float:
     """How many parameters the data determine: the trace of `matrix / (matrix + penalty)`."""
     total = matrix + penalty
     total[np.diag_indices_from(total)] += 1e-12 * total.diagonal().max() + 1e-300
-    factor, failed = scipy.linalg.lapack.dpotrf(total)
-    return float(len(total) if failed else np.trace(scipy.linalg.lapack.dpotrs(factor, matrix)[0]))
+    return float(np.trace(np.linalg.solve(total, matrix)) if np.isfinite(total).all() else len(total))

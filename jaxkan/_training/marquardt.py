@@ -1,10 +1,11 @@
 """The Levenberg-Marquardt iteration. It steers on the host; the callbacks do the heavy work."""
 
+import contextlib
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 
 class Minimum(NamedTuple):
@@ -15,6 +16,19 @@ class Minimum(NamedTuple):
     converged: bool
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401 (so that its BLAS is found too)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def threads_for(size: int) -> Any:
+    """A context with one BLAS thread for few parameters, where more would spend their time waiting."""
+    return _thread_pools().limit(limits=1, user_api="blas") if size < 500 else contextlib.nullcontext()
+
+
 def minimize(
     objective: Callable[[np.ndarray], float],
     linearize: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
@@ -23,7 +37,7 @@ def minimize(
     *,
     damping: float = 1e-2,
     tolerance: float = 1e-6,
-    metric: Callable[[np.ndarray], np.ndarray] | None = None,
+    scaled: bool = False,
 ) -> Minimum:
     """Take up to `steps` steps, each of which lowers the objective.
 
@@ -35,32 +49,32 @@ def minimize(
         steps: The most steps.
         damping: The initial weight of a step's squared length.
         tolerance: Stop when three steps in a row each gain less than this share of the value.
-        metric: From the Hessian, the matrix that measures a step's squared length. The default is
-            the identity.
+        scaled: Measure a step by the Hessian's diagonal, for parameters of unlike units.
     """
+    from scipy.linalg.blas import dtrsv
+
     value, slow = objective(point), 0
     for step in range(steps):
         gradient, hessian = linearize(point)
         if not (np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Minimum(point, value, damping, step, True)
-        length = np.eye(len(point)) if metric is None else metric(hessian)
+        length = hessian.diagonal() + 1e-9 * hessian.diagonal().max() if scaled else np.ones(len(point))
         for attempt in range(1, 12):
-            factor, failed = scipy.linalg.lapack.dpotrf(
-                (hessian + damping * length).T, clean=0, overwrite_a=1
-            )
-            if not failed:
-                move = -scipy.linalg.lapack.dpotrs(factor, gradient)[0]
-                gain = value - (trial := objective(point + move))
+            with contextlib.suppress(np.linalg.LinAlgError):
+                # NumPy factorises, since SciPy has a second BLAS whose threads would fight the first's.
+                factor = np.linalg.cholesky(hessian + np.diag(damping * length)).T
+                move = -dtrsv(factor, dtrsv(factor, gradient, trans=1))
+                gain = value - (trial := objective(moved := point + move))
                 if gain > 0:
                     break
             damping *= 2.0**attempt
         else:
             return Minimum(point, value, min(damping, 1.0), step, True)
         # Nielsen's rule: damp less as the quadratic model predicts the gain better.
-        agreement = min(2 * gain / max(move @ (damping * (length @ move) - gradient), 1e-300), 1.0)
+        agreement = min(2 * gain / max(move @ (damping * length * move - gradient), 1e-300), 1.0)
         damping = max(damping * max(1 / 5, 1 - (2 * agreement - 1) ** 3), 1e-30)
         slow = slow + 1 if gain < tolerance * abs(value) else 0
-        point, value = point + move, trial
+        point, value = moved, trial
         if slow == 3:
             return Minimum(point, value, damping, step + 1, True)
     return Minimum(point, value, damping, steps, False)

@@ -17,7 +17,7 @@ from jaxkan._network import Layer, Network
 ENTROPY_WEIGHT = 2.0
 # Rounds off the corner of an edge's standard deviation at zero.
 SOFTENING = 1e-4
-TUNE = dict(slope=1e-2, third=0.0, curve=1e-3, base=1e-3)
+TUNE = dict(w=(1e-3,1e-3,1e-4), base=1e-4)
 
 
 class Penalty(NamedTuple):
@@ -38,18 +38,20 @@ class Penalty(NamedTuple):
 
 
 def roughness(layer: Layer) -> np.ndarray:
-    """The form (in, F, F) of an edge's squared curvature, plus a little of its squared slope.
+    """The form (in, F, F) of an edge's mean squared first, second and third derivatives.
 
-    Both are means over the knots' range, taken as 1 long. Curvature is per interval, so it is
-    cheaper where the knots, like the data, are dense.
+    The knots' range counts as 1 long. The higher two are taken per interval, so they are cheaper
+    where the knots, like the data, are dense.
     """
     points = within_intervals(layer.knots, 2)
-    count = points.shape[1]
+    count, gaps = points.shape[1], np.diff(points)[:, None]
     slopes = host_features(points, layer.knots, layer.settings, slopes=True)[1]
-    slope = slopes * (layer.knots[:, -1] - layer.knots[:, 0])[:, None, None]
-    bend = np.diff(slopes) * np.diff(points)[:, None] * count**2
-    third = np.diff(np.diff(slopes) / np.diff(points)[:, None]) * (np.diff(points)[:, None, 1:] + np.diff(points)[:, None, :-1])**2/4 * count**3
-    form = (TUNE["curve"] * bend @ bend.mT + TUNE["slope"] * slope @ slope.mT + TUNE["third"] * third @ third.mT) / count
+    first = slopes * (layer.knots[:, -1] - layer.knots[:, 0])[:, None, None]
+    second = np.diff(slopes) * gaps * count**2
+    third = np.diff(np.diff(slopes) / gaps) * gaps[..., 1:] * gaps[..., :-1] * count**3
+    # Below degree 3 the third derivative grows with the grid, however smooth the curve.
+    parts = (first, second, third)[: max(layer.shape.degree, 2)]
+    form = sum(weight * part @ part.mT for weight, part in zip(TUNE["w"], parts, strict=False)) / count
     # A fine spline can cancel the base activation within the knots, but not outside them.
     form[:, -1, -1] += TUNE["base"]
     return form

@@ -1,0 +1,247 @@
+"""`to_formula`: choosing a fit for every edge by the whole model's error against its complexity."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxkan import _checks
+from jaxkan._arrays import to_host
+from jaxkan._attribution import edge_moments
+from jaxkan._functions import FUNCTIONS
+from jaxkan._grids import finite_inputs
+from jaxkan._modules import KAN, to_model, to_network
+from jaxkan._network import Network
+from jaxkan._pruning import keep_edges
+from jaxkan._symbolic.curves import Fit, fit_curves
+from jaxkan._symbolic.edges import Edge, Library, read_library, sample_edges, snap
+from jaxkan._symbolic.formula import Formula
+from jaxkan._training import marquardt
+from jaxkan._training.gauss_newton import Problem
+from jaxkan._training.losses import NAMES, Loss, Rows
+
+MAX_EDGES = 2000
+_SEARCH_ROWS = 2000
+# Budgets in the units of `_work`, about 1 ns each. The clock is not used, so that results repeat.
+_SWAP_WORK, _FINAL_WORK = 4e8, 1e9
+
+
+class _Choice(NamedTuple):
+    score: float
+    loss: float
+    network: Network
+    fits: list[Fit]
+
+
+def _work(network: Network, rows: int) -> float:
+    """Of one Levenberg-Marquardt step."""
+    return 3e5 + rows * network.size * (12 + network.out_features * network.size / 70)
+
+
+@dataclasses.dataclass
+class _Search:
+    network: Network
+    edges: list[Edge]
+    rows: Rows
+    loss: Loss
+    unit: np.ndarray
+    floor: float  # a loss that is only rounding
+    price: float  # of a unit of complexity
+
+    def misfit(self, loss: float) -> float:
+        """Twice the negative log-likelihood per row, up to a constant."""
+        return math.log(loss + self.floor) if self.loss.kind == "mse" else 2 * loss
+
+    def refit(self, network: Network, rows: Rows, steps: int, tolerance: float) -> tuple[Network, float]:
+        """All constants together. The loss is infinite if a term is not defined on some row."""
+        problem = Problem(network, rows, self.loss, self.unit, strict=True)
+        # Two sines of nearly one frequency can cancel at any amplitude, so amplitude has a small price.
+        sines = np.zeros(problem.size)
+        for layer, parts in zip(network.layers, problem.parts, strict=True):
+            sines[parts[2]][2::3] = [term.function == FUNCTIONS["sin"] for term in layer.terms]
+        point, damping = problem.pack(network), 1e-3
+        loss = problem.value(point)
+
+        def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            gradient, matrix = problem.linearize(point)
+            return gradient + 2 * ridge * point, matrix + np.diag(2 * ridge)
+
+        for done in range(0, steps if np.isfinite(loss) else 0, 10):
+            ridge, before = 1e-5 * loss * sines, loss
+            point, _, damping, _, stuck = marquardt.minimize(
+                lambda point: problem.value(point) + ridge @ point**2,  # noqa: B023
+                linearize,
+                point,
+                min(10, steps - done),
+                damping=damping,
+                tolerance=tolerance,
+                scaled=True,
+            )
+            if (loss := problem.value(point)) > (0.5 if stuck else 1 - 10 * tolerance) * before:
+                break
+        return problem.unpack(point), loss if np.isfinite(loss) else math.inf
+
+    def attempt(self, fits: list[Fit], steps: int) -> _Choice:
+        return self.judge(snap(self.network, self.edges, fits), fits, steps)
+
+    def judge(self, network: Network, fits: list[Fit], steps: int) -> _Choice:
+        network, loss = self.refit(_without_dead_ends(network, self.rows.x), self.rows, steps, 1e-3)
+        complexity = sum(term.function.complexity for layer in network.layers for term in layer.terms)
+        return _Choice(self.misfit(loss) + self.price * complexity, loss, network, fits)
+
+    def stakes(self, network: Network) -> list[tuple[float, int, int, float]]:
+        """For each term, least first: what the loss would gain without it, its layer and number, and its mean."""
+        problem = Problem(network, self.rows, self.loss, self.unit)
+        parts = problem.sensitivities(problem.pack(network)), finite_inputs(network, self.rows.x)
+        found = []
+        for index, (layer, importance, z) in enumerate(zip(network.layers, *parts, strict=True)):
+            for n, values in enumerate(layer.term_values(z) if layer.terms else ()):
+                stake = importance[layer.terms[n].output] @ (values - values.mean()) ** 2
+                found.append((stake, index, n, values.mean()))
+        return sorted(found)
+
+    def thin(self, best: _Choice) -> _Choice:
+        """Drop the terms that the refit has left idle, then others whose work the rest can take over."""
+        budget, kept = _SWAP_WORK / 2, 0
+        while np.isfinite(best.loss) and budget > 0:
+            stakes = self.stakes(best.network)
+            idle = [s for s in stakes if self.misfit(best.loss + s[0]) < self.misfit(best.loss) + self.price]
+            if not idle and (kept == len(stakes) or (kept > 3 and best.loss < self.floor)):
+                break
+            trial = self.judge(_without(best.network, (not kept and idle) or stakes[kept : kept + 1]), best.fits, 30)
+            budget -= 15 * _work(best.network, len(self.rows.x))
+            best, kept = (trial, 0) if trial.score < best.score else (best, min(kept + 1, len(stakes)))
+        return best
+
+    def ranked(self, options: list[list[Fit]], base: float, price: float) -> list[list[Fit]]:
+        """Each edge's fits, best first by the loss that each should add to `base`, at this price."""
+        return [
+            sorted(fits, key=lambda fit: self.misfit(base + edge.stake * fit.error) + price * fit.complexity)  # noqa: B023
+            for edge, fits in zip(self.edges, options, strict=True)
+        ]
+
+    def swap(self, best: _Choice, ranked: list[list[Fit]]) -> _Choice:
+        """Try the runners-up, one edge at a time, for as long as the budget lasts."""
+        budget = _SWAP_WORK
+        for rank in range(6):
+            for n, fits in enumerate(ranked):
+                exact = best.loss < self.floor
+                if rank >= len(fits) or fits[rank] is best.fits[n]:
+                    continue
+                if exact and (fits[rank].complexity >= best.fits[n].complexity or fits[rank].error > 1e-3):
+                    continue
+                if (budget := budget - 15 * _work(best.network, len(self.rows.x))) < 0:
+                    return best
+                trial = self.attempt([*best.fits[:n], fits[rank], *best.fits[n + 1 :]], 40)
+                best = min(best, trial, key=lambda choice: choice.score)
+        return best
+
+    def choose(self, options: list[list[Fit]], base: float) -> _Choice:
+        """A spline's own wiggles favour complex fits, so plain formulas get the first chance to be exact."""
+        steps = int(np.clip(_SWAP_WORK / _work(snap(self.network, self.edges, [f[-1] for f in options]), len(self.rows.x)), 10, 100))
+        single = [[fit for fit in fits if len(fit.functions) < 2] for fits in options]
+        tried: list[_Choice] = []
+        for fits, price in ((single, 0.5), (single, 0.03), (options, 0.03), (options, self.price)):
+            ranked = self.ranked(fits, base, max(price, self.price))
+            first = [fits[0] for fits in ranked]
+            if not any(all(a is b for a, b in zip(first, old.fits, strict=True)) for old in tried):
+                tried.append(self.attempt(first, steps))
+            best = min(tried, key=lambda choice: choice.score)
+            if fits is single and (price < 0.5 or best.loss < self.floor):
+                tried.append(best := self.swap(best, ranked))
+            if best.loss < self.floor:
+                break
+        return self.thin(best)
+
+
+def _without(network: Network, stakes: Sequence[tuple[float, int, int, float]]) -> Network:
+    """The network with these terms replaced by their means."""
+    for index, layer in enumerate(network.layers):
+        means, bias = {n: mean for _, at, n, mean in stakes if at == index}, layer.bias.copy()
+        for n, mean in means.items():
+            bias[layer.terms[n].output] += mean
+        kept = [n for n in range(len(layer.terms)) if n not in means]
+        rest = [layer.terms[n] for n in kept], [layer.constants[n] for n in kept]
+        network = network.with_layer(index, layer.with_terms(~layer.splines, *rest).replace(bias=bias))
+    return network
+
+
+def _without_dead_ends(network: Network, x: np.ndarray) -> Network:
+    keep = [np.zeros_like(layer.splines) for layer in network.layers]
+    for kept, layer in zip(keep, network.layers, strict=True):
+        for term in layer.terms:
+            kept[term.output, term.input] = True
+    return keep_edges(network, keep, [moments.edge_mean for moments in edge_moments(network, x[:8])])
+
+
+def _sample(network: Network, rows: Rows, count: int) -> Rows:
+    """About `count` rows, with those at the extremes of every node: a term must be defined on them."""
+    if len(rows.x) <= count:
+        return rows
+    ends = [find(z, axis=1) for z in finite_inputs(network, rows.x) for find in (np.argmin, np.argmax)]
+    return rows.pick(np.unique(np.concatenate([np.random.default_rng(0).choice(len(rows.x), count, replace=False), *ends])))
+
+
+def to_formula(
+    model: KAN,
+    x: Any,
+    y: Any,
+    *,
+    library: Library = None,
+    names: Sequence[str] | None = None,
+    loss: str = "mse",
+    terms: int = 3,
+    simplicity: float = 1.0,
+) -> Formula:
+    """Snap every spline to library functions, then refit all constants together on the data.
+
+    Edges that were fixed by hand keep their functions. For a short formula, `prune` first.
+
+    Args:
+        model: A trained model. It is left as it was.
+        x: (n, in_features).
+        y: The targets, as in `fit`.
+        library: Names and `Function`s. The default is all the built-in ones.
+        names: A name for each column. The default is a DataFrame's, or x0, x1 and so on.
+        loss: "mse", "binary" or "multiclass". With the last two, the expressions are logits.
+        terms: The most terms on an edge. Those after the first are lines and sines.
+        simplicity: The price of complexity, where 1 is the Bayesian information criterion's.
+            Raise it for a shorter, less accurate formula.
+
+    Returns:
+        A `Formula`, with `.expressions`, `.symbols` and the measured `.error`.
+    """
+    if not isinstance(model, KAN):
+        raise TypeError(f"to_formula takes a jaxkan.KAN, but model is a {type(model).__name__}.")
+    if loss not in NAMES:
+        raise ValueError(f"loss must be one of {', '.join(NAMES)}, but is {loss!r}.")
+    if not 0 <= simplicity < math.inf:
+        raise ValueError(f"simplicity must be a finite number of 0 or more, but is {simplicity!r}.")
+    dtype, network, kind = to_network(model).dtype, to_host(to_network(model)), Loss(loss)
+    functions, labels = read_library(library), _checks.feature_names(network, names, x)
+    if (count := sum(int(layer.splines.sum()) for layer in network.layers)) > MAX_EDGES:
+        raise ValueError(f"The model has {count:,} splines, over the limit of {MAX_EDGES:,} for a formula: prune it.")
+    narrow = np.float32 in (np.asarray(x).dtype, np.asarray(y).dtype)
+    x = _checks.rows(network, x)
+    y = kind.targets(y, len(x), network.out_features, np.float64)
+    every = Rows(x, y, np.full(len(x), 1 / len(x)))
+    unit = np.where(y.std(0) > 0, y.std(0), 1) if loss == "mse" else np.ones(1)
+    rounding = (3e-7 if narrow else 1e-13) * max(np.max(abs(y).max(0) / unit), 1)
+    # Beyond a few thousand rows, more would mostly buy terms too small to read.
+    price = simplicity * math.log(evidence := min(max(len(x), 8), 10 * _SEARCH_ROWS)) / evidence
+
+    with marquardt.threads_for(count * 6):
+        rows = _sample(network, every, max(_SEARCH_ROWS, 60 * count) if loss != "mse" else max(_SEARCH_ROWS, 20 * count))
+        problem = Problem(network, rows, kind, unit)
+        base, importance = problem.value(point := problem.pack(network)), problem.sensitivities(point)
+        edges, curves = sample_edges(network, finite_inputs(network, rows.x), [n.splines for n in network.layers], importance)
+        enough = (base if loss == "mse" else 0.5) * price / np.array([max(edge.stake, 1e-300) for edge in edges])
+        curves = curves._replace(ridge=np.clip(1e-3 * enough, 1e-12, 1e-4))
+        options = fit_curves(curves, functions, _checks.integer("terms", terms, 1, 8), enough) if edges else []
+        search = _Search(network, edges, rows, kind, unit, rounding**2, price)
+        snapped = search.choose(options, base).network
+        more = _sample(snapped, every, max(int(_FINAL_WORK / 10 / _work(snapped, 1000) * 1000), len(rows.x)))
+        snapped = search.refit(snapped, more, int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150)), 1e-4)[0]
+    return Formula.measured(snapped, to_model(snapped, dtype), labels, every, kind)
