@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, namespace, to_host
-from jaxkan._inference import HOST_VALUES, blocks
+from jaxkan._inference import blocks, fits_host
 from jaxkan._modules import KAN, KANLayer, to_network
 from jaxkan._network import Layer, Network
 
@@ -78,7 +78,7 @@ _device_moments = jax.jit(_moments)
 def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
     """Each layer's moments on the rows `x`, a block of rows at a time."""
     host = to_host(network)
-    small = len(x) * sum(layer.shape.inputs * layer.shape.features for layer in network.layers) <= HOST_VALUES
+    small = fits_host(network, len(x))
     pieces = [host.trace(x.astype(np.float64))] if small else blocks(cast(network, x.dtype), x, hidden=True)
     count, totals = 0, [[np.zeros(())] * 4 for _ in network.layers]
     for outputs, seen in pieces:

@@ -107,3 +107,13 @@ def feature_names(network: Network, names: Any, x: Any) -> list[str]:
             f"names must be {network.in_features} different names, one for each column, but is {listed!r:.200}."
         )
     return listed
+
+
+def weights(weight: Any, rows: int) -> np.ndarray:
+    array = numbers("sample_weight", weight)
+    if array.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {array.shape}, but x has {rows:,} rows: pass one for each.")
+    array = finite("sample_weight", array, np.float64)
+    if (array < 0).any() or not array.any():
+        raise ValueError("sample_weight must not be negative, nor zero for every row.")
+    return array

@@ -33,6 +33,10 @@ class Function:
     def __call__(self, x: Array) -> Array:
         return self.formula(namespace(x), x)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        built_in = FUNCTIONS.get(self.name) is self
+        return (find_function, (self.name,)) if built_in else (Function, dataclasses.astuple(self))
+
     def clamped(self, x: Array) -> Array:
         return self(x if self.domain is None else namespace(x).clip(x, *self.domain))
 

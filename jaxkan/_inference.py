@@ -12,9 +12,6 @@ from jaxkan._arrays import cast, to_host
 from jaxkan._modules import KAN, KANLayer, to_network
 from jaxkan._network import Network
 
-# Below this many basis values NumPy finishes before XLA would have compiled.
-HOST_VALUES = 4_000_000
-
 
 @jax.jit(static_argnums=(2, 3))
 def _trace(
@@ -55,10 +52,14 @@ def blocks(
         yield np.asarray(outputs)[:count], [np.asarray(z)[:count].T for z in seen]
 
 
+def fits_host(network: Network, rows: int) -> bool:
+    """Whether NumPy would finish this many rows before XLA had compiled."""
+    return rows * sum(layer.shape.inputs * layer.shape.features for layer in network.layers) <= 16_000_000
+
+
 def activations(network: Network, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
     """`Network.trace` in NumPy arrays, by whichever of host and device finishes first."""
-    values = len(x) * sum(layer.shape.inputs * layer.shape.features for layer in network.layers)
-    if values <= HOST_VALUES:
+    if fits_host(network, len(x)):
         with np.errstate(all="ignore"):
             return to_host(network).trace(x.astype(np.float64))
     outputs, seen = zip(*blocks(cast(network, x.dtype), x, hidden=True), strict=True)

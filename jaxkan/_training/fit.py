@@ -27,7 +27,6 @@ from jaxkan._training.schedule import Data
 from jaxkan._training.sources import Sampler, Stream, Table
 
 MAX_LM_PARAMETERS = 10_000
-TUNE = dict(budget=1.2, most=12)
 
 
 def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int) -> Data:
@@ -103,7 +102,8 @@ def _restarts(network: Network, data: Any, options: Options, solver: str) -> int
     if solver == "lbfgs":
         return 4 if options.optimizer == "auto" else 1
     seconds = Levenberg.seconds(_at_grid(network, options.stages[0]), min(len(data), full_batch.SEARCH_ROWS))
-    return int(np.clip(TUNE["budget"] / (40 * seconds), 1 if seconds > 0.02 else 3, TUNE["most"]))
+    # A start takes about 40 steps in the race, which is to last about a second.
+    return int(np.clip(1.2 / (40 * seconds), 1 if seconds > 0.02 else 3, 12))
 
 
 def _members(network: Network, data: Data, validation: Table | None, seed: int, options: Options, count: int) -> list[Member]:
@@ -221,6 +221,7 @@ def fit(
     if guard := guard and isinstance(data, Table) and 20 <= len(data) < 30 * network.size:
         order = np.random.default_rng(seed).permutation(len(data))
         held_out, data = map(data.subset, np.split(order, [min(len(data) // 8, 10_000)]))
+        options.smoothness = 1.5 / len(data) if smoothness is None and solver == "adam" else smoothness
     if solver in ("lm", "lbfgs"):
         options.optimizer = solver
     members = _members(network, data, held_out, seed, options, count)

@@ -15,12 +15,13 @@ from jaxkan._training.lbfgs import Lbfgs
 from jaxkan._training.levenberg import Levenberg
 from jaxkan._training.losses import Rows
 from jaxkan._training.options import Options
-from jaxkan._training.penalties import penalties, sparsity_value
+from jaxkan._training.penalties import penalties
 from jaxkan._training.progress import Report
 from jaxkan._training.result import Check, Outcome
 
 SEARCH_ROWS = 2000
-TUNE = dict(gain=0.02, survivors=3, first=2)
+# This many starts go on from the first grid, since the best on a coarse grid need not be best on a fine one.
+_SURVIVORS = 3
 
 
 @dataclasses.dataclass
@@ -40,17 +41,18 @@ class _Run:
         x, slow = representative(rows.x, 4 * SEARCH_ROWS), 0
         while self.steps_on_grid < steps and slow < 2 and self.status != "diverged":
             network, seen = start.follow(self.network, x, grid, options.update_grids)
-            if not options.sparsity:
-                network = start.normalize_hidden(network, seen)
-            terms = penalties(network, seen, options.sparsity, self.solver.smoothness)
+            network = start.normalize_hidden(network, seen)
+            terms = penalties(network, seen, options.sparsity, self.solver.smoothness)[0]
             most = min(self.solver.stretch, steps - self.steps_on_grid)
             network, loss, score, taken = self.solver.advance(network, rows, terms, most)
             if not np.isfinite(loss):
                 self.status, self.score = "diverged", math.inf
                 return
             held_out = math.nan if validation is None else self.solver.measure(network, validation)
-            extra = options.sparsity * sparsity_value(network, terms) if options.sparsity else 0
-            slow = slow + 1 if abs(score + extra - self.score) <= TUNE["gain"] * (0.1 if options.sparsity else 1) * abs(score + extra) or loss < 1e-28 and loss >= 0 else 0
+            extra = penalties(network, finite_inputs(network, x), options.sparsity, 0)[1] if options.sparsity else 0
+            # The sparsity is most of the score, and falls slowly.
+            least = (0.002 if options.sparsity else 0.02) * abs(score + extra) + 1e-28
+            slow = slow + 1 if abs(score + extra - self.score) <= least else 0
             self.network, self.score, self.steps_on_grid = network, score + extra, self.steps_on_grid + most
             self.status = "converged" if slow == 2 else "finished"
             step = taken + (self.checks[-1].step if self.checks else 0)
@@ -72,14 +74,12 @@ def _without_weakest(network: Network, x: np.ndarray) -> Network | None:
     if not spare:
         return None
     _, index, node = min(spare)
-    before, after = network.layers[index : index + 2]
-    if before.terms or after.terms:
+    after = network.layers[index + 1]
+    if any(term.input == node for term in after.terms):
         return None
-    feeds = np.isin(np.arange(before.shape.outputs), before.groups[node])
-    before = before.replace(weight=before.weight * ~feeds[:, None, None])
     weight = after.weight * (np.arange(after.shape.inputs) != node)[:, None]
     after = after.replace(weight=weight, bias=after.bias + moments[index + 1].edge_mean[:, node])
-    return network.with_layer(index, before).with_layer(index + 1, after)
+    return network.with_layer(index + 1, after)
 
 
 def train(
@@ -107,9 +107,9 @@ def train(
         del runs[max(keep, 1) :]
 
     try:
-        steps = TUNE["first"] * stretch
-        while len(runs) > TUNE["survivors"]:
-            race(max(len(runs) // 2, TUNE["survivors"]), few, options.stages[0], steps, 0)
+        steps = 2 * stretch
+        while len(runs) > _SURVIVORS:
+            race(max(len(runs) // 2, _SURVIVORS), few, options.stages[0], steps, 0)
             steps += stretch
         for stage, grid in enumerate(options.stages):
             done, last = stage / len(options.stages), stage + 1 == len(options.stages)

@@ -5,7 +5,7 @@ problem small enough for them is solved before XLA would have compiled it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +91,7 @@ class Problem:
             matrix[at[:, :, None], at[:, None]] = form[inputs]
         return matrix
 
-    def spread(self, by_edge: list[np.ndarray]) -> np.ndarray:
+    def spread(self, by_edge: Sequence[np.ndarray]) -> np.ndarray:
         """Each layer's values for its edges, (sums, in), on the entries of a point; else 0."""
         vector = np.zeros(self.size)
         for layer, values, edges, parts in zip(self.network.layers, by_edge, self._edges, self.parts, strict=True):

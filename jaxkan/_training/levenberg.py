@@ -11,17 +11,22 @@ from jaxkan._training.losses import Rows
 from jaxkan._training.options import Options
 from jaxkan._training.penalties import Penalty
 
-TUNE = dict(first=1e-4, metric=0.0, factor=1.0, down=100, stretch=12, stretches=8)
+_FIRST_SMOOTHNESS = 1e-3
+# The evidence treats the network as linear in its weights, which understates how far it can bend to noise.
+_CAUTION = 2
 
 
 class Levenberg:
     """One run's state between stretches of steps."""
 
+    stretch, stretches = 12, 8  # steps between renewals of knots and penalties, and how many on a grid
+
     def __init__(self, options: Options, unit: np.ndarray) -> None:
-        self.stretch, self.stretches = TUNE["stretch"], TUNE["stretches"]
         self._loss, self._unit, self._damping = options.loss, unit, 1e-2
+        # Nothing else keeps the edges into a node smooth once the sparsity has silenced it.
+        self._least = max(1e-3 * options.sparsity, 1e-20)
         self._adapts = options.smoothness is None
-        self.smoothness = TUNE["first"] if options.smoothness is None else options.smoothness
+        self.smoothness = _FIRST_SMOOTHNESS if options.smoothness is None else options.smoothness
 
     @staticmethod
     def seconds(network: Network, rows: int) -> float:
@@ -51,12 +56,14 @@ class Levenberg:
         def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient, matrix = problem.linearize(point)
             forms = 2 * rough
+            gradient += forms @ point
             if sparse:
-                # The parabola that touches each edge's L1 norm here lies above it everywhere.
                 pairs = zip(terms, problem.network.layers, strict=True)
-                forms += variance * problem.spread([t.prices / t.activity(n.weight) for t, n in pairs])[:, None]
+                slopes, bends = zip(*(term.parabolas(layer.weight) for term, layer in pairs), strict=True)
+                gradient += problem.spread(slopes) * (variance @ point)
+                forms += problem.spread(bends)[:, None] * variance
             last[:] = matrix, forms
-            return gradient + forms @ point, matrix + forms
+            return gradient, matrix + forms
 
         with marquardt.threads_for(problem.size):
             point = problem.pack(network)
@@ -68,10 +75,12 @@ class Levenberg:
         if self._adapts and np.isfinite(loss):
             # MacKay's update: the prior's weight at which the data are most probable.
             noise = loss / left if self._loss.kind == "mse" else 0.5
-            wanted = TUNE["factor"] * max(freedom - network.out_features, 0.5) * noise / count
+            wanted = _CAUTION * max(freedom - network.out_features, 0.5) * noise / count
             change = wanted / max(found.point @ rough @ found.point, 1e-300)
-            self.smoothness = float(np.clip(self.smoothness * np.clip(change, 1 / TUNE["down"], 10), 1e-20, 1e3))
-        expected = loss / left**2 if self._loss.kind == "mse" else loss + freedom / count
+            self.smoothness = float(np.clip(self.smoothness * np.clip(change, 0.01, 10), self._least, 1e3))
+        # Generalised cross-validation, or Akaike's criterion.
+        mse = self._loss.kind == "mse"
+        expected = loss / left ** (2 * _CAUTION) if mse else loss + _CAUTION * freedom / count
         return problem.network, loss, expected, found.steps
 
 

@@ -24,7 +24,7 @@ class Rows(NamedTuple):
         return Rows(self.x[index], self.y[index], self.weight[index] / self.weight[index].sum())
 
 
-def _log_softmax(logits: Array) -> Array:
+def log_softmax(logits: Array) -> Array:
     xp = namespace(logits)
     shifted = logits - logits.max(1, keepdims=True)
     return shifted - xp.log(xp.exp(shifted).sum(1, keepdims=True))
@@ -109,7 +109,7 @@ class Loss:
             return (((outputs - y) / unit) ** 2).mean(1)
         if self.kind == "binary":
             return (xp.logaddexp(outputs, 0) - y * outputs).mean(1)
-        return -(_one_hot(y, outputs) * _log_softmax(outputs)).sum(1)
+        return -(_one_hot(y, outputs) * log_softmax(outputs)).sum(1)
 
     def gauss_newton(self, outputs: Array, y: Array, unit: Array = 1) -> tuple[Array, Array]:
         """`root` (rows, out, out) and `residual` (rows, out) of a named loss.
@@ -120,7 +120,7 @@ class Loss:
         count = outputs.shape[1]
         eye, floor = np.eye(count, dtype=outputs.dtype), 1e-7
         if self.kind == "multiclass":
-            p = xp.exp(_log_softmax(outputs))
+            p = xp.exp(log_softmax(outputs))
             size = xp.sqrt(p + floor)
             return size[..., None] * (eye - p[:, None]), (p - _one_hot(y, outputs)) / size
         if self.kind == "binary":

@@ -92,7 +92,7 @@ class _Loop:
                 # It has diverged, which the next check will find if the last did not. Its place stays filled.
                 network, seen = start.follow(member.network, member.sample.x, grid, move)
                 network = network.replace(scaling=network.scaling * math.nan)
-            terms = penalties(network, seen, options.sparsity, options.smoothness or 0)
+            terms = penalties(network, seen, options.sparsity, options.smoothness or 0)[0]
             renewed.append(_as_member((network, terms), self.dtype))
         network, terms = self.place(stack(renewed))
         moments = state.moments

@@ -73,16 +73,6 @@ def _mapping(array: Any) -> mmap.mmap | None:
     return array if isinstance(array, mmap.mmap) else None
 
 
-def _weights(weight: Any, rows: int) -> np.ndarray:
-    array = _checks.numbers("sample_weight", weight)
-    if array.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {array.shape}, but x has {rows:,} rows: pass one for each.")
-    array = _checks.finite("sample_weight", array, np.float64)
-    if (array < 0).any() or not array.any():
-        raise ValueError("sample_weight must not be negative, nor zero for every row.")
-    return array
-
-
 class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
@@ -95,7 +85,7 @@ class Table:
         self.y = loss.shaped(y, len(self.x), network.out_features, f"{name}y")
         if not len(self.x):
             raise ValueError(f"{name}x has no rows: pass at least one.")
-        self.weight = None if weight is None else _weights(weight, len(self.x))
+        self.weight = None if weight is None else _checks.weights(weight, len(self.x))
         self.on_disk = isinstance(self.x, np.memmap) or isinstance(self.y, np.memmap)
         if not self.on_disk:
             self.x, self.y = self._checked(self.x, self.y, None)
