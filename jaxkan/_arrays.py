@@ -26,13 +26,23 @@ def take(table: Array, index: Array) -> Array:
     return jnp.asarray(table).at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def stored(value: Array) -> Array:
-    """`value` unchanged, but computed once.
+def stored(value: Array, like: Array = None) -> Array:
+    """`value` unchanged, but computed once. A tangent needs a primal of its shape as `like`.
 
     XLA recomputes a cheap result inside every kernel that reads it, for each element that it is
     broadcast to, and its CPU back end looks through `optimization_barrier`. A quotient it keeps.
     """
-    return value if namespace(value) is np else value / (value == value).astype(value.dtype)
+    like = value if like is None else like
+    return value if namespace(value) is np else value / (like == like).astype(value.dtype)
+
+
+@jax.custom_jvp
+def with_stored_gradient(value: Array) -> Array:
+    """`value`, whose gradient is computed once and in its own layout."""
+    return value
+
+
+with_stored_gradient.defjvp(lambda primals, tangents: (primals[0], stored(tangents[0], primals[0])))
 
 
 def to_host(tree: Any) -> Any:

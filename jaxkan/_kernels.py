@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 
 from jaxkan import _splines
@@ -20,6 +21,11 @@ from jaxkan._functions import BASES
 
 # Up to this many intervals, comparing with every knot is faster than a search and a gather.
 MAX_SELECTED_GRID = 16
+# The name of values that a chunk keeps for its backward pass.
+KEPT = "jaxkan_kept"
+
+# JAX would hoist a select's constant operands out of the loop over chunks, at their full broadcast size.
+_in_one_piece = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +59,14 @@ def features(x: Array, knots: Array, settings: Settings) -> Array:
     """All that an edge is linear in: its input's basis, then the base activation. (in, F, batch)."""
     if namespace(x, knots) is np:
         return host_features(x, knots, settings)[0]
-    base = stored(BASES[settings.base](x))
-    return _with_last(_splines.basis(x, knots, settings.degree, spare=1), base)
+    return _device_features(x, knots, stored(BASES[settings.base](x)), settings.degree, False)
+
+
+@functools.partial(_in_one_piece, static_argnums=(3, 4))
+def _device_features(x: Array, knots: Array, base: Array, degree: int, slopes: bool) -> Array:
+    rows = _splines.basis(x, knots, degree, slopes)
+    # A select stays within the kernel that builds the rows; a concatenation would copy them.
+    return jnp.where(np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1, base[:, None], rows)
 
 
 def host_features(x: Array, knots: Array, settings: Settings, slopes: bool = False) -> list[np.ndarray]:
@@ -79,16 +91,10 @@ def contract(weight: Array, rows: Array, settings: Settings) -> Array:
     )
 
 
-def _base(x: Array, knots: Array, settings: Settings) -> tuple[Array, Array]:
+def _base(x: Array, settings: Settings) -> tuple[Array, Array]:
     """The base activation and its slope."""
     value, slope = jax.jvp(BASES[settings.base], (x,), (jnp.ones_like(x),))
     return stored(value), stored(slope)
-
-
-def _with_last(rows: Array, last: Array) -> Array:
-    # A select stays within the kernel that builds the rows; a concatenation would copy them.
-    is_last = np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1
-    return jnp.where(is_last, last[:, None], rows)
 
 
 def _interval(x: Array, knots: Array) -> Array:
@@ -113,8 +119,13 @@ def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Arr
     if grid > MAX_SELECTED_GRID:
         first = grid * np.arange(len(x), dtype=np.int32)[:, None]
         return list(take(tables.reshape(*tables.shape[:-2], -1), first + interval))
+    return _select(tables, x, knots)
+
+
+@_in_one_piece
+def _select(tables: Array, x: Array, knots: Array) -> list[Array]:
     values = [table[..., :1] for table in tables]
-    for g in range(1, grid):
+    for g in range(1, tables.shape[-1]):
         past = x >= knots[:, g, None]
         values = [jnp.where(past, tables[n, ..., g, None], value) for n, value in enumerate(values)]
     return values
@@ -130,7 +141,7 @@ class _Place(NamedTuple):
 
 
 def _locate(x: Array, knots: Array) -> _Place:
-    interval = _interval(x, knots)
+    interval = checkpoint_name(_interval(x, knots), KEPT)
     unit = 1 / (knots[:, -1:] - knots[:, :1])
     inside = _splines.clamp(x, knots)
     along = stored((inside - _look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
@@ -143,7 +154,7 @@ def _local_edges(
     """The value and the slope of every edge: (out, in, batch) each."""
     table = stored(_splines.polynomials(weight[..., :-1], knots, settings.degree))
     value, slope = _splines.horner(_look_up(table, x, knots, place.interval), place.along)
-    base, base_slope = _base(x, knots, settings)
+    base, base_slope = _base(x, settings)
     value = value + place.outside * slope + weight[..., -1:] * base
     return value, slope * place.unit + weight[..., -1:] * base_slope
 
@@ -166,15 +177,7 @@ def _local_weight_tangent(tangent: Array, knots: Array, x: Array, place: _Place,
     first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
     rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
     rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)
-    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], _base(x, knots, settings)[0], settings)
-
-
-def _dense_input_tangent(weight: Array, knots: Array, x: Array, tangent: Array, settings: Settings) -> Array:
-    rows = _splines.slope_basis(x, knots, settings.degree, spare=1)
-    rows = _with_last(rows, _base(x, knots, settings)[1]) * tangent[:, None]
-    is_last = np.arange(rows.shape[1]) == rows.shape[1] - 1
-    steps = jnp.where(is_last, weight[..., 1:], settings.degree * jnp.diff(weight))
-    return contract(steps, rows, settings)
+    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], _base(x, settings)[0], settings)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
@@ -206,7 +209,8 @@ def _evaluate_jvp(settings: Settings, route: Route, primals: Any, tangents: Any)
         if route.local_value:
             parts.append((slopes * jnp.stack([d_x] * len(slopes))).sum(1))
         else:
-            parts.append(_dense_input_tangent(weight, knots, x, d_x, settings))
+            slopes = _device_features(x, knots, _base(x, settings)[1], settings.degree, True)
+            parts.append(contract(weight, slopes * d_x[:, None], settings))
     return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
 
 

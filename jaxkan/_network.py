@@ -17,7 +17,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxkan import _kernels, _plan
-from jaxkan._arrays import Array, namespace
+from jaxkan._arrays import Array, namespace, stored, with_stored_gradient
 from jaxkan._functions import Function
 
 
@@ -199,10 +199,11 @@ class Network:
         """The outputs (batch, out), and each layer's standardised input (in, batch), all at once."""
         nodes, seen = self.enter(x), []
         for layer in self.layers:
-            seen.append(layer.standardize(nodes))
+            # The first layer's input is a transpose, which several kernels would each make again.
+            seen.append(layer.standardize(nodes) if seen else stored(layer.standardize(nodes)))
             nodes = layer.nodes(layer.sums(seen[-1]))
             if namespace(nodes) is jnp:
-                nodes = checkpoint_name(nodes, "nodes")
+                nodes = with_stored_gradient(checkpoint_name(nodes, _kernels.KEPT))
         return self.leave(nodes), seen
 
     def chunk_rows(self, batch: int) -> int:
@@ -213,15 +214,16 @@ def identity_scaling(size: int, dtype: Any) -> np.ndarray:
     return np.repeat(np.array([[0], [1]], dtype), size, axis=1)
 
 
-def in_chunks(array: Array, rows: int) -> Array:
-    """(batch, ...) as (chunks, rows, ...), with the last row repeated to fill them.
-
-    Chunk c holds every `chunks`-th row from c on, so that a sharded batch stays sharded.
-    """
-    spare = -len(array) % rows
-    if spare:
-        array = jnp.concatenate([array, jnp.repeat(array[-1:], spare, axis=0)])
-    return array.reshape(rows, -1, *array.shape[1:]).swapaxes(0, 1)
+def _map_chunks(function: Any, x: Array, rows: int) -> Array:
+    """`function` on `rows` rows of x at a time. The last row is repeated to fill the chunks."""
+    batch = len(x)
+    if spare := -batch % rows:
+        x = jnp.concatenate([x, jnp.repeat(x[-1:], spare, axis=0)])
+    if jax.device_count() == 1:
+        return jax.lax.map(function, x.reshape(-1, rows, x.shape[1])).reshape(len(x), -1)[:batch]
+    # Each chunk takes rows from all over the batch, so that a sharded batch stays sharded.
+    outputs = jax.lax.map(function, x.reshape(rows, -1, x.shape[1]).swapaxes(0, 1))
+    return outputs.swapaxes(0, 1).reshape(len(x), -1)[:batch]
 
 
 @functools.partial(jax.jit, inline=True)
@@ -235,7 +237,6 @@ def forward(network: Network, x: Array) -> Array:
     if rows == len(flat):
         return network.trace(flat)[0].reshape(shape)
     # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
-    keep = jax.checkpoint_policies.save_only_these_names("nodes")
+    keep = jax.checkpoint_policies.save_only_these_names(_kernels.KEPT)
     run = jax.checkpoint(lambda chunk: network.trace(chunk)[0], prevent_cse=False, policy=keep)
-    outputs = jax.lax.map(run, in_chunks(flat, rows))
-    return outputs.swapaxes(0, 1).reshape(-1, shape[-1])[: len(flat)].reshape(shape)
+    return _map_chunks(run, flat, rows).reshape(shape)

@@ -26,8 +26,6 @@ def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree:
     `reciprocal(p, m)` is `1 / (t[m + p + 1] - t[m])`, and the weight at `p == degree`.
     """
     where = namespace(*past, reciprocal(0, 0)).where
-    if degree == 0:
-        return where(past[0] & ~past[1], reciprocal(0, 0), 0)
     level = []
     for m in range(degree):
         rising = gap(1, m) * (reciprocal(0, m) * reciprocal(1, m))
@@ -41,16 +39,16 @@ def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree:
     return level[0]
 
 
-def _windows(knots: Array, degree: int, first: int, count: int) -> tuple[list[Array], _Table]:
-    """The knots and reciprocal gaps of `count` functions from `first` on, as (in, count, 1) arrays."""
+def _windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table]:
+    """The knots and reciprocal gaps of the first `count` functions, as (in, count, 1) arrays."""
     xp = namespace(knots)
-    # The tables are the same for every `first` and `count`, so that XLA builds them once.
+    # The tables are the same for every `count`, so that XLA builds them once.
     at = np.arange(-degree, knots.shape[1] + degree + 1) + np.arange(degree + 1)[:, None]
     shifted = take(knots, np.clip(at, 0, knots.shape[1] - 1).astype(np.int32))
     gaps = shifted[:, 1:] - shifted[:, :1]
     reciprocals = 1 / xp.where(gaps > 0, gaps, np.inf)
-    window = [shifted[:, 0, first + m : first + m + count, None] for m in range(degree + 2)]
-    return window, lambda p, m: reciprocals[:, p, first + m : first + m + count, None] if p < degree else 1
+    window = [shifted[:, 0, m : m + count, None] for m in range(degree + 2)]
+    return window, lambda p, m: reciprocals[:, p, m : m + count, None] if p < degree else 1
 
 
 def clamp(x: Array, knots: Array) -> Array:
@@ -62,30 +60,26 @@ def clamp(x: Array, knots: Array) -> Array:
     return stored(xp.where(x < low, low, xp.where(x < high, x, xp.where(x > high, high, x) - nudge)))
 
 
-def basis(x: Array, knots: Array, degree: int, spare: int = 0) -> Array:
-    """Every basis function at `x`, then `spare` rows of zeros: (in, grid + degree + spare, batch)."""
-    t, reciprocal = _windows(knots, degree, 0, knots.shape[1] - 1 + degree + spare)
+def basis(x: Array, knots: Array, degree: int, slopes: bool = False) -> Array:
+    """Every basis function at `x`, or its derivative, then a row of zeros: (in, grid + degree + 1, batch)."""
+    t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
     inside = clamp(x, knots)
-    # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
-    far = stored(inside + degree * (x - inside))[:, None]
     gaps = [inside[:, None] - knot for knot in t]
+    if slopes:
+        last = [degree] * len(t)
+    else:
+        # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
+        far = stored(inside + degree * (x - inside))[:, None]
+        last = [far - knot for knot in t]
     past = [inside[:, None] >= knot for knot in t]
-    return _cox_de_boor(past, lambda p, m: gaps[m] if p < degree else far - t[m], reciprocal, degree)
-
-
-def slope_basis(x: Array, knots: Array, degree: int, spare: int = 0) -> Array:
-    """The basis of a spline's derivative, whose coefficients are `degree * diff(coefficients)`."""
-    t, reciprocal = _windows(knots, degree, 1, knots.shape[1] - 2 + degree + spare)
-    inside = clamp(x, knots)[:, None]
-    gaps = [inside - knot for knot in t]
-    return _cox_de_boor([inside >= knot for knot in t], lambda _, m: gaps[m], reciprocal, degree - 1)
+    return _cox_de_boor(past, lambda p, m: gaps[m] if p < degree else last[m], reciprocal, degree)
 
 
 def _taylor(knots: Array, degree: int) -> Array:
     """The pieces of every basis function as polynomials: (piece, power, in, grid + degree)."""
     xp = namespace(knots)
     terms = degree + 1
-    t, reciprocal = _windows(knots, degree, 0, knots.shape[1] - 1 + degree)
+    t, reciprocal = _windows(knots, degree, knots.shape[1] - 1 + degree)
     piece, power = np.divmod(np.arange(terms * terms), terms)
     left = t[0]
     for m in range(1, terms):
@@ -110,7 +104,9 @@ def polynomials(coefficients: Array, knots: Array, degree: int) -> Array:
     """
     taylor = _taylor(knots, degree)[:, :, None]
     live = [slice(degree - s, degree - s + knots.shape[1] - 1) for s in range(degree + 1)]
-    return sum(taylor[s, ..., j] * coefficients[None, ..., j] for s, j in enumerate(live))
+    # Stacked and not broadcast, so that the transpose is a sum of slices and no slow reduction.
+    repeated = namespace(coefficients, knots).stack([coefficients] * (degree + 1))
+    return sum(taylor[s, ..., j] * repeated[..., j] for s, j in enumerate(live))
 
 
 def horner(terms: Sequence[Array], along: Array) -> tuple[Array, Array]:
@@ -133,7 +129,7 @@ def _live_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
 
 
 def host_basis(x: np.ndarray, knots: np.ndarray, degree: int, slopes: bool = False) -> list[np.ndarray]:
-    """`basis` with one spare row, and its derivative if asked, from the live functions alone.
+    """`basis`, and its derivative if asked, from the live functions alone.
 
     NumPy fuses nothing, so there the recursion on every function would cost ten times as much.
     """
