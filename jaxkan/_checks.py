@@ -112,7 +112,9 @@ def feature_names(network: Network, names: Any, x: Any) -> list[str]:
 def weights(weight: Any, rows: int) -> np.ndarray:
     array = numbers("sample_weight", weight)
     if array.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {array.shape}, but x has {rows:,} rows: pass one for each.")
+        raise ValueError(
+            f"sample_weight has shape {array.shape}, but x has {rows:,} rows: pass one for each."
+        )
     array = finite("sample_weight", array, np.float64)
     if (array < 0).any() or not array.any():
         raise ValueError("sample_weight must not be negative, nor zero for every row.")

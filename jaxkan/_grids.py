@@ -61,7 +61,9 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
     step = max(1, (1 << 17) // (points.shape[1] * max(grid + degree, layer.shape.features)))
     for at in range(0, len(knots), step):
         some = slice(at, at + step)
-        new, old = (_splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots))
+        new, old = (
+            _splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots)
+        )
         weighted = new * weights
         transfer = np.linalg.solve(weighted @ new.mT, weighted @ old.mT)
         weight[:, some, :-1] = (transfer @ layer.weight[:, some, :-1].transpose(1, 2, 0)).transpose(2, 0, 1)

@@ -7,7 +7,7 @@ Inside a network the batch is the last axis.
 import dataclasses
 import functools
 import itertools
-import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
@@ -82,7 +82,9 @@ class Layer:
 
     def term_arguments(self, z: Array) -> Array:
         """`a * z + b` of each term: (len(terms), batch)."""
-        return self.constants[:, :1] * z[np.array([term.input for term in self.terms])] + self.constants[:, 1:2]
+        return (
+            self.constants[:, :1] * z[np.array([term.input for term in self.terms])] + self.constants[:, 1:2]
+        )
 
     def term_functions(self, arguments: Array, apply: Any = Function.clamped) -> Array:
         """Each term's function on its row of `arguments`, with one call for each kind of function."""
@@ -133,9 +135,11 @@ class Layer:
     def nodes(self, sums: Array) -> Array:
         if not self.products:
             return sums
-        plain = len(sums) - sum(self.products)
-        products = [math.prod(sums[n : n + 1] for n in group) for group in self.groups[plain:]]
-        return namespace(sums).concatenate([sums[:plain], *products])
+        parts = [sums[: (at := len(sums) - sum(self.products))]]
+        for arity, run in itertools.groupby(self.products):
+            factors = sums[at : (at := at + arity * len(list(run)))].reshape(-1, arity, sums.shape[1])
+            parts.append(functools.reduce(operator.mul, (factors[:, n] for n in range(arity))))
+        return namespace(sums).concatenate(parts)
 
 
 @jax.tree_util.register_dataclass

@@ -59,7 +59,9 @@ def _scratch(shapes: Sequence[Shape], batch: int) -> int:
         way = route(shape, batch)
         kept += inputs * (4 + ((degree + 2) * outputs if way.local_weights else shape.features)) + 2 * outputs
         # A hidden layer's input has a gradient too.
-        passing = max(passing, inputs * (2 * outputs if way.local_value else 2 * shape.features * (index > 0)))
+        passing = max(
+            passing, inputs * (2 * outputs if way.local_value else 2 * shape.features * (index > 0))
+        )
     return kept + passing
 
 

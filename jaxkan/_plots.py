@@ -37,7 +37,9 @@ def _live_edges(layer: Layer) -> list[tuple[int, int]]:
     return sorted(splines | {term[:2] for term in layer.terms})
 
 
-def _draw_layer(ax: Any, layer: Layer, z: np.ndarray, strength: np.ndarray, floor: float, rise: float, width: float) -> None:
+def _draw_layer(
+    ax: Any, layer: Layer, z: np.ndarray, strength: np.ndarray, floor: float, rise: float, width: float
+) -> None:
     """The layer from its inputs at height `floor` to its nodes at `floor + rise`."""
     from matplotlib.collections import LineCollection, PolyCollection
     from matplotlib.colors import to_rgba
@@ -54,7 +56,10 @@ def _draw_layer(ax: Any, layer: Layer, z: np.ndarray, strength: np.ndarray, floo
         sign = "\N{MULTIPLICATION SIGN}" if len(group) > 1 else "+"
         ax.text(node, floor + rise, sign, ha="center", va="center_baseline", zorder=5)
     curves = layer.edge_values(np.linspace(z.min(1), z.max(1), 60, axis=1))
-    along, corners = np.linspace(-0.85, 0.85, 60) * half, half * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+    along, corners = (
+        np.linspace(-0.85, 0.85, 60) * half,
+        half * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]),
+    )
     wires, boxes, lines, inks, colours = [], [], [], [], []
     for x, (i, o) in zip(_across(len(edges), width), edges, strict=True):
         names = [term.function.name for term in layer.terms if term[:2] == (i, o)]
@@ -67,7 +72,13 @@ def _draw_layer(ax: Any, layer: Layer, z: np.ndarray, strength: np.ndarray, floo
         colours.append(to_rgba(_SNAPPED if names else _SPLINE, alpha))
         if names:
             label = {"ha": "center", "va": "top", "fontsize": 7, "color": _SNAPPED, "parse_math": False}
-            ax.text(x, middle - half - 0.05, "\n".join(names), bbox={"fc": "white", "ec": "none", "pad": 0.5}, **label)
+            ax.text(
+                x,
+                middle - half - 0.05,
+                "\n".join(names),
+                bbox={"fc": "white", "ec": "none", "pad": 0.5},
+                **label,
+            )
     ax.add_collection(LineCollection(wires, colors=np.repeat(inks, 2, axis=0), linewidths=1, zorder=1))
     ax.add_collection(PolyCollection(boxes, facecolors="white", edgecolors=inks, linewidths=0.7, zorder=2))
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=1.6, zorder=3))
@@ -90,7 +101,9 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
     network = to_network(model)
     labels, rows = _checks.feature_names(network, names, x), representative(_checks.rows(network, x), 4000)
     if (count := sum(int(layer.splines.sum()) + len(layer.terms) for layer in network.layers)) > MAX_EDGES:
-        raise ValueError(f"The model has {count:,} edges, over the limit of {MAX_EDGES:,} for a plot: prune it.")
+        raise ValueError(
+            f"The model has {count:,} edges, over the limit of {MAX_EDGES:,} for a plot: prune it."
+        )
     network = to_host(network)
     strengths, seen = scores(network, edge_moments(network, rows)).edges, finite_inputs(network, rows)
     width = max(6, *(len(_live_edges(layer)) for layer in network.layers))
@@ -103,7 +116,15 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
     columns = network.columns or range(network.in_features)
     for place, column in zip(_across(len(columns), width), columns, strict=True):
         ax.plot(place, 0, "o", ms=7, color=_INK, zorder=4)
-        ax.text(place, -0.3, labels[column], ha="center", va="top", fontsize=min(11 + width / 5, 24), parse_math=False)
+        ax.text(
+            place,
+            -0.3,
+            labels[column],
+            ha="center",
+            va="top",
+            fontsize=min(11 + width / 5, 24),
+            parse_math=False,
+        )
     ax.set(xlim=(0, width), ylim=(-1, top + 0.4), aspect="equal")
     ax.set_axis_off()
     return ax.figure
@@ -115,12 +136,20 @@ def plot_loss(result: FitResult, *, ax: Any = None) -> Any:
     curves = {"training": history["loss"], "validation": history.get("validation_loss")}
     for (label, values), colour in zip(curves.items(), (_SPLINE, _SNAPPED), strict=True):
         if values is not None:
-            ax.plot(history["step"], values, color=colour, label=label, marker="." if len(values) < 30 else None)
+            ax.plot(
+                history["step"], values, color=colour, label=label, marker="." if len(values) < 30 else None
+            )
     for at in np.flatnonzero(np.diff(history["grid"])):
         ax.axvline(history["step"][at], color="0.75", lw=0.8, zorder=0)
         place = {"xycoords": ("data", "axes fraction"), "xytext": (3, -11), "textcoords": "offset points"}
-        ax.annotate(f"grid {history['grid'][at + 1]}", (history["step"][at], 1), color="0.4", fontsize=8, **place)
-    ax.set(xlabel="step", ylabel="loss", yscale="log" if len(history["loss"]) and (history["loss"] > 0).all() else "linear")
+        ax.annotate(
+            f"grid {history['grid'][at + 1]}", (history["step"][at], 1), color="0.4", fontsize=8, **place
+        )
+    ax.set(
+        xlabel="step",
+        ylabel="loss",
+        yscale="log" if len(history["loss"]) and (history["loss"] > 0).all() else "linear",
+    )
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False, loc="lower left")
     return ax.figure

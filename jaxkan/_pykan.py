@@ -60,7 +60,9 @@ def _splines(grid: np.ndarray, coefficients: np.ndarray, degree: int) -> tuple[n
     return np.hstack([grid[:, :1] - room, grid, grid[:, -1:] + room]), padded
 
 
-def _term(name: str, affine: np.ndarray, own: Sequence[Function]) -> tuple[Function | None, list[float], float]:
+def _term(
+    name: str, affine: np.ndarray, own: Sequence[Function]
+) -> tuple[Function | None, list[float], float]:
     """pykan's `c * f(a * x + b) + d` as one of our functions, its (a, b, c), and d."""
     a, b, c, d = affine.tolist()
     if name == "cos":
@@ -70,10 +72,13 @@ def _term(name: str, affine: np.ndarray, own: Sequence[Function]) -> tuple[Funct
     return None if name == "0" else find_function(_RENAMED.get(name, name), own), [a, b, c], d
 
 
-def _layer(state: dict[str, Any], config: Any, index: int, shift: np.ndarray, own: Sequence[Function]) -> Layer:
+def _layer(
+    state: dict[str, Any], config: Any, index: int, shift: np.ndarray, own: Sequence[Function]
+) -> Layer:
     """`shift` is the previous layer's node bias. Every other scale and bias folds into the weights."""
     grid, coefficients, mask, base, spline = (
-        np.array(state[f"act_fun.{index}.{name}"], float) for name in ("grid", "coef", "mask", "scale_base", "scale_sp")
+        np.array(state[f"act_fun.{index}.{name}"], float)
+        for name in ("grid", "coef", "mask", "scale_base", "scale_sp")
     )
     degree = _checks.integer("the degree", grid.shape[1] - 1 - coefficients.shape[2], 1, 5)
     knots, coefficients = _splines(grid, (coefficients * spline[..., None]).transpose(1, 0, 2), degree)
@@ -106,7 +111,9 @@ def _layer(state: dict[str, Any], config: Any, index: int, shift: np.ndarray, ow
     return layer.with_terms(np.zeros_like(layer.splines), terms, constants)
 
 
-def from_pykan(prefix: str | os.PathLike[str], *, param_dtype: Any = None, functions: Iterable[Function] = ()) -> KAN:
+def from_pykan(
+    prefix: str | os.PathLike[str], *, param_dtype: Any = None, functions: Iterable[Function] = ()
+) -> KAN:
     """The model that pykan's `saveckpt(prefix)` wrote, with the same outputs everywhere.
 
     It needs neither pykan nor PyTorch, and nothing in the files is run.
@@ -135,6 +142,8 @@ def from_pykan(prefix: str | os.PathLike[str], *, param_dtype: Any = None, funct
             network = cast(Network(tuple(layers), scaling, layers[0].shape.inputs, fitted=True), dtype)
             check_network(network)
     except Exception as error:  # YAML, zip and pickle each fail in many ways of their own.
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.400}" or type(error).__name__
+        cause = (
+            f"it lacks {error}" if isinstance(error, KeyError) else f"{error!s:.400}" or type(error).__name__
+        )
         raise ValueError(f"{prefix} cannot be read as a pykan 0.2.8 checkpoint: {cause}") from None
     return to_model(network, dtype)

@@ -24,7 +24,9 @@ def _tensor(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: Any)
         raise ValueError(f"a tensor of shape {shape} is over the limit of {MAX_BYTES >> 30} GiB")
     # NumPy checks that the view stays within its buffer.
     size = storage.itemsize
-    return np.ndarray(tuple(shape), storage.dtype, storage, int(offset) * size, [int(n) * size for n in strides])
+    return np.ndarray(
+        tuple(shape), storage.dtype, storage, int(offset) * size, [int(n) * size for n in strides]
+    )
 
 
 class _Reader(pickle.Unpickler):
@@ -58,7 +60,10 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The state dictionary in a file that `torch.save` wrote."""
     with zipfile.ZipFile(path) as archive:
         (entry,) = (found for found in archive.infolist() if found.filename.endswith("/data.pkl"))
-        if sum(found.file_size for found in archive.infolist()) > MAX_BYTES or entry.file_size > _MAX_PICKLE_BYTES:
+        if (
+            sum(found.file_size for found in archive.infolist()) > MAX_BYTES
+            or entry.file_size > _MAX_PICKLE_BYTES
+        ):
             raise ValueError(f"it is over the limit of {MAX_BYTES >> 30} GiB, or lists too many tensors")
         content = archive.read(entry)
         for operation, argument, _ in pickletools.genops(content):

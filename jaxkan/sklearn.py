@@ -81,16 +81,22 @@ class _Estimator(BaseEstimator):
         def train(hidden: Sequence[Any], rows: Any) -> Any:
             model = KAN([x.shape[1], *hidden, outputs], self.grid, self.degree, rngs=nnx.Rngs(seed))
             some = None if weight is None else weight[rows]
-            return fit(model, x[rows], y[rows], loss=loss, sample_weight=some, seed=seed, progress=False, **options)
+            return fit(
+                model, x[rows], y[rows], loss=loss, sample_weight=some, seed=seed, progress=False, **options
+            )
 
         hidden: Sequence[Any] = () if isinstance(self.hidden, str) else self.hidden
         if not isinstance(self.hidden, tuple | list) and self.hidden != "auto":
-            raise ValueError(f"hidden must be 'auto' or the hidden widths, as in (8,), but is {self.hidden!r}.")
+            raise ValueError(
+                f"hidden must be 'auto' or the hidden widths, as in (8,), but is {self.hidden!r}."
+            )
         if isinstance(self.hidden, str) and len(x) >= _FEWEST_TO_COMPARE and x.shape[1] > 1:
             test, rest = np.split(np.random.default_rng(seed).permutation(len(x)), [len(x) // 4])
             deep = (min(max(4, len(x) // 200, 2 * outputs), 2 * x.shape[1] + outputs, max(32, outputs)),)
             targets = y[test].reshape(len(test), -1)
-            flat, layered = (Loss(loss).per_row(_outputs(train(h, rest).model, x[test]), targets) for h in ((), deep))
+            flat, layered = (
+                Loss(loss).per_row(_outputs(train(h, rest).model, x[test]), targets) for h in ((), deep)
+            )
             gain = (flat - layered) * (1 if weight is None else weight[test])
             hidden = deep if gain.mean() > 1.5 * gain.std() / np.sqrt(len(gain)) else ()
         result = train(list(hidden), slice(None))

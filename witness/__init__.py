@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from witness._certify import certify as certify
+    from witness._classifier import Classifier as Classifier
     from witness._classifier import load_classifier as load_classifier
     from witness._classifier import save_classifier as save_classifier
     from witness._measurements import Measurements as Measurements
@@ -16,15 +17,21 @@ if TYPE_CHECKING:
     from witness._ppt import min_pt_eigenvalue as min_pt_eigenvalue
     from witness._ppt import partial_transpose as partial_transpose
     from witness._provable import provable as provable
+    from witness._select import Choice as Choice
+    from witness._select import select as select
     from witness._states import States as States
     from witness._states import sample as sample
+    from witness._train import train as train
     from witness._verdict import Verdict as Verdict
     from witness.lab import from_counts as from_counts
     from witness.lab import read_measurements as read_measurements
+    from witness.study import reproduce as reproduce
 
 # Names load on first use: importing JAX takes longer than checking a lab file does.
 _HOMES = {
     "CORRELATORS": "_pauli",
+    "Choice": "_select",
+    "Classifier": "_classifier",
     "FAMILIES": "_pauli",
     "Measurements": "_measurements",
     "OBSERVABLES": "_pauli",
@@ -39,8 +46,11 @@ _HOMES = {
     "partial_transpose": "_ppt",
     "provable": "_provable",
     "read_measurements": "lab",
+    "reproduce": "study",
     "sample": "_states",
     "save_classifier": "_classifier",
+    "select": "_select",
+    "train": "_train",
 }
 __all__ = list(_HOMES)
 

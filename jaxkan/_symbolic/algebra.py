@@ -60,13 +60,19 @@ def _apply(function: Function, argument: Sum) -> Sum:
         argument, scale = varying, math.exp(shift)
     elif function == FUNCTIONS["sin"]:
         turns, sign = round(shift / math.pi), math.copysign(1, lead)
-        argument, scale = _combine((sign, argument), (-sign * math.pi * turns, {_ONE: 1})), sign * (-1) ** turns
+        argument, scale = (
+            _combine((sign, argument), (-sign * math.pi * turns, {_ONE: 1})),
+            sign * (-1) ** turns,
+        )
     elif function == FUNCTIONS["log"]:
         argument, offset = _combine((1 / abs(lead), argument)), math.log(abs(lead))
     elif (power := _power(function)) is not None:
         # A function with a domain keeps the sign of its argument. The others are even or odd.
         sign = 1.0 if function.domain else math.copysign(1, lead)
-        argument, scale = _combine((sign / abs(lead), argument)), abs(lead) ** power * float(function(np.float64(sign)))
+        argument, scale = (
+            _combine((sign / abs(lead), argument)),
+            abs(lead) ** power * float(function(np.float64(sign))),
+        )
     inner = _expression(argument)
     # SymPy would search each long argument for identities that fitted constants never meet.
     with sympy.evaluate(len(argument) < 4 or function != FUNCTIONS["sin"]):
@@ -77,7 +83,10 @@ def _apply(function: Function, argument: Sum) -> Sum:
 def _product(factors: Sequence[Sum]) -> Sum:
     if len(factors) == 1:
         return factors[0]
-    leads = [max((v for f, v in terms.items() if f is not _ONE), key=abs, default=terms.get(_ONE, 0.0)) for terms in factors]
+    leads = [
+        max((v for f, v in terms.items() if f is not _ONE), key=abs, default=terms.get(_ONE, 0.0))
+        for terms in factors
+    ]
     if not all(leads):
         return {}
     scaled = (_expression(_combine((1 / lead, terms))) for lead, terms in zip(leads, factors, strict=True))
@@ -96,4 +105,6 @@ def expressions(network: Network, symbols: Sequence[Any]) -> tuple[Any, ...]:
         sums = [_combine(*part) for part in parts]
         nodes = [_product([sums[row] for row in group]) for group in layer.groups]
     pairs = zip(nodes, network.scaling.T.tolist(), strict=True)
-    return tuple(_expression(_combine((spread, node), (offset, {_ONE: 1}))) for node, (offset, spread) in pairs)
+    return tuple(
+        _expression(_combine((spread, node), (offset, {_ONE: 1}))) for node, (offset, spread) in pairs
+    )

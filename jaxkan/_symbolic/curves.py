@@ -82,7 +82,9 @@ def _search(function: Function, weights: np.ndarray, moments: np.ndarray) -> np.
     return pairs[(explained * (1 - 1e-5 * np.linspace(0, 1, len(pairs), dtype=np.float32))).argmax(1)]
 
 
-def _apply(method: Callable[..., np.ndarray], library: Sequence[Function], kinds: np.ndarray, x: np.ndarray) -> np.ndarray:
+def _apply(
+    method: Callable[..., np.ndarray], library: Sequence[Function], kinds: np.ndarray, x: np.ndarray
+) -> np.ndarray:
     values = np.empty_like(x)
     for kind in np.unique(kinds):
         values[kinds == kind] = method(library[kind], x[kinds == kind])
@@ -97,7 +99,9 @@ def _solve(columns: np.ndarray, target: np.ndarray, damping: np.ndarray) -> np.n
     return np.linalg.solve(gram, scaled @ np.nan_to_num(target)[..., None])[..., 0] / size
 
 
-def _polish(curves: Curves, library: Sequence[Function], kinds: np.ndarray, ab: np.ndarray) -> tuple[list[Fit], np.ndarray]:
+def _polish(
+    curves: Curves, library: Sequence[Function], kinds: np.ndarray, ab: np.ndarray
+) -> tuple[list[Fit], np.ndarray]:
     """Levenberg-Marquardt on every fit's (a, b), (fits, terms, 2), with each c solved exactly. Also the residuals."""
     u, root, terms = curves.u[:, None], np.sqrt(curves.weights), kinds.shape[1]
     ridge = curves.ridge[:, None] * np.array([f == FUNCTIONS["sin"] for f in library])[kinds]
@@ -132,12 +136,16 @@ def _polish(curves: Curves, library: Sequence[Function], kinds: np.ndarray, ab: 
     valid = np.isfinite(cost) & (fine.max(2) <= 2 * fine[..., ::16].max(2)).all(1)
     errors = np.where(valid, (residual**2).sum(1), np.inf)
     parts = zip(kinds, np.concatenate([ab, c[..., None]], axis=2), -(c * means).sum(1), errors, strict=True)
-    fits = [Fit(tuple(library[k] for k in row), abc, float(offset), float(e)) for row, abc, offset, e in parts]
+    fits = [
+        Fit(tuple(library[k] for k in row), abc, float(offset), float(e)) for row, abc, offset, e in parts
+    ]
     return fits, residual / np.maximum(root, 1e-150)
 
 
 @np.errstate(all="ignore")
-def fit_curves(curves: Curves, library: Sequence[Function], terms: int = 1, enough: np.ndarray | None = None) -> list[list[Fit]]:
+def fit_curves(
+    curves: Curves, library: Sequence[Function], terms: int = 1, enough: np.ndarray | None = None
+) -> list[list[Fit]]:
     """For each curve, its valid fits: a constant, each function, and sums of up to `terms`.
 
     A sum adds lines and sines, if the library has them, to the best fits with one term less. A
@@ -145,10 +153,17 @@ def fit_curves(curves: Curves, library: Sequence[Function], terms: int = 1, enou
     """
     count = len(curves.u)
     found = [[Fit((), np.zeros((0, 3)), 0.0, 1.0)] for _ in range(count)]
-    owners, kinds, ab, residuals = np.arange(count), np.zeros((count, 0), int), np.zeros((count, 0, 2)), curves.values
+    owners, kinds, ab, residuals = (
+        np.arange(count),
+        np.zeros((count, 0), int),
+        np.zeros((count, 0, 2)),
+        curves.values,
+    )
     for level in range(terms):
         binned = _binned(curves.pick(owners), residuals)
-        allowed = [n for n, f in enumerate(library) if not level or f in (FUNCTIONS["linear"], FUNCTIONS["sin"])]
+        allowed = [
+            n for n, f in enumerate(library) if not level or f in (FUNCTIONS["linear"], FUNCTIONS["sin"])
+        ]
         starts = {n: pairs for n in allowed if (pairs := _search(library[n], *binned)) is not None}
         if not starts:
             break

@@ -44,13 +44,17 @@ def sample_edges(
 ) -> tuple[list[Edge], Curves]:
     """The `chosen` edges (sums, in) of each layer as curves, weighted by each row's `importance` to a sum."""
     edges, curves = [], []
-    for index, (layer, z, wanted, rows) in enumerate(zip(network.layers, seen, chosen, importance, strict=True)):
+    for index, (layer, z, wanted, rows) in enumerate(
+        zip(network.layers, seen, chosen, importance, strict=True)
+    ):
         # Points lie at quantiles, with some spread evenly so that thin tails are seen too.
         ordered = np.sort(z, axis=1)
         ranks = np.linspace(0, z.shape[1] - 1, POINTS * 2 // 3).round().astype(int)
         even = np.linspace(ordered[:, 0], ordered[:, -1], POINTS - len(ranks), axis=1)
         nearest = [np.minimum(np.searchsorted(a, b), len(a) - 1) for a, b in zip(ordered, even, strict=True)]
-        points = np.sort(np.hstack([ordered[:, ranks], np.take_along_axis(ordered, np.array(nearest), 1)]), axis=1)
+        points = np.sort(
+            np.hstack([ordered[:, ranks], np.take_along_axis(ordered, np.array(nearest), 1)]), axis=1
+        )
         values = layer.edge_values(points)
         for i in np.flatnonzero(wanted.any(0)).tolist():
             cells = np.searchsorted((points[i, 1:] + points[i, :-1]) / 2, z[i])
@@ -63,7 +67,9 @@ def sample_edges(
                 size = float(np.sqrt(weights @ (values[o, i] - mean) ** 2))
                 size = size if size > 1e-13 * abs(mean) else 0.0
                 edges.append(Edge(index, i, o, middle, half, mean, size, total * size**2))
-                curves.append(((points[i] - middle) / half, (values[o, i] - mean) / (size or np.inf), weights))
+                curves.append(
+                    ((points[i] - middle) / half, (values[o, i] - mean) / (size or np.inf), weights)
+                )
     u, values, weights = np.reshape(curves, (-1, 3, POINTS)).swapaxes(0, 1)
     return edges, Curves(u, values, weights, np.full(len(edges), 1e-9))
 
@@ -131,7 +137,9 @@ def candidates(model: KAN, x: Any, edge: tuple[int, int, int], library: Library 
         edge: (layer, input, output), counted from 0.
         library: Names and `Function`s. The default is all the built-in ones.
     """
-    fits = sorted(_single_fits(model, x, edge, library)[2][1:], key=lambda fit: (round(fit.error, 9), fit.complexity))
+    fits = sorted(
+        _single_fits(model, x, edge, library)[2][1:], key=lambda fit: (round(fit.error, 9), fit.complexity)
+    )
     return [Candidate(fit.functions[0].name, 1 - fit.error, fit.complexity) for fit in fits]
 
 
@@ -142,7 +150,9 @@ def fix_edge(model: KAN, x: Any, edge: tuple[int, int, int], function: str | Fun
     """
     network, found, fits = _single_fits(model, x, edge, [function or "linear"])
     if function and len(fits) == 1:
-        raise ValueError(f"No {find_function(function).name} is finite on the values of edge {edge}: see candidates().")
+        raise ValueError(
+            f"No {find_function(function).name} is finite on the values of edge {edge}: see candidates()."
+        )
     return to_model(snap(network, [found], fits[-1:] if function else fits[:1]), to_network(model).dtype)
 
 
@@ -155,7 +165,9 @@ def free_edge(model: KAN, x: Any, edge: tuple[int, int, int]) -> KAN:
         knots = layer.knots.copy()
         knots[i] = knots_for(index, seen[index], layer.shape.grid)[i]
         layer = layer.replace(knots=knots)
-    inside = np.clip(within_intervals(layer.knots, 4), seen[index].min(1)[:, None], seen[index].max(1)[:, None])
+    inside = np.clip(
+        within_intervals(layer.knots, 4), seen[index].min(1)[:, None], seen[index].max(1)[:, None]
+    )
     curve, features = layer.edge_values(inside)[o, i], layer.features(inside)[i]
     emptied = np.zeros_like(layer.splines)
     emptied[o, i] = True

@@ -51,7 +51,9 @@ class Formula:
     error: float
 
     @classmethod
-    def measured(cls, network: Network, model: KAN, names: Sequence[str], rows: Rows, loss: Loss) -> "Formula":
+    def measured(
+        cls, network: Network, model: KAN, names: Sequence[str], rows: Rows, loss: Loss
+    ) -> "Formula":
         with np.errstate(all="ignore"):
             value = float(rows.weight @ loss.per_row(_evaluate(network, rows.x), rows.y))
         return cls(network, model, tuple(names), value**0.5 if loss.kind == "mse" else value)
@@ -83,7 +85,9 @@ class Formula:
             columns = (self._network.columns if not index else None) or range(layer.shape.inputs)
             for n, (i, o, function) in enumerate(layer.terms):
                 (a, b, c), (center, gain) = layer.constants[n].tolist(), layer.scaling[:, i].tolist()
-                found.append(FormulaTerm(index, columns[i], o, function.name, a * gain, b - a * gain * center, c))
+                found.append(
+                    FormulaTerm(index, columns[i], o, function.name, a * gain, b - a * gain * center, c)
+                )
         return found
 
     def rounded(self, digits: int = 4) -> list[Any]:
@@ -92,10 +96,16 @@ class Formula:
 
         def short(number: Any) -> Any:
             value = float(f"{float(number):.{digits}g}")
-            return sympy.Integer(int(value)) if value.is_integer() and abs(value) < 1e6 else sympy.Float(value, digits)
+            return (
+                sympy.Integer(int(value))
+                if value.is_integer() and abs(value) < 1e6
+                else sympy.Float(value, digits)
+            )
 
         _checks.integer("digits", digits, 1, 17)
-        return [e.xreplace({number: short(number) for number in e.atoms(sympy.Float)}) for e in self.expressions]
+        return [
+            e.xreplace({number: short(number) for number in e.atoms(sympy.Float)}) for e in self.expressions
+        ]
 
     def text(self, digits: int = 4) -> str:
         """One line for each output."""
@@ -106,7 +116,9 @@ class Formula:
         import sympy
 
         def escaped(name: str) -> str:
-            return r"\text{" + "".join(_LATEX_ESCAPES.get(c, c if c.isprintable() else " ") for c in name) + "}"
+            return (
+                r"\text{" + "".join(_LATEX_ESCAPES.get(c, c if c.isprintable() else " ") for c in name) + "}"
+            )
 
         odd = {s: escaped(s.name) for s in self.symbols if not re.fullmatch(r"[A-Za-z]+_?[0-9]*", s.name)}
         return "\n".join(sympy.latex(expression, symbol_names=odd) for expression in self.rounded(digits))
@@ -120,7 +132,11 @@ class Formula:
         from sympy.printing.numpy import NumPyPrinter
 
         def plain(word: str) -> bool:
-            return bool(re.fullmatch(r"[A-Za-z]\w*", word, re.ASCII)) and not keyword.iskeyword(word) and word not in ("numpy", "abs")
+            return (
+                bool(re.fullmatch(r"[A-Za-z]\w*", word, re.ASCII))
+                and not keyword.iskeyword(word)
+                and word not in ("numpy", "abs")
+            )
 
         if not plain(name):
             raise ValueError(f"name must be a plain Python identifier, but is {name!r}.")

@@ -22,7 +22,7 @@ from jaxkan._training import marquardt
 from jaxkan._training.gauss_newton import Problem
 from jaxkan._training.losses import NAMES, Loss, Rows
 
-MAX_EDGES = 2000
+MAX_EDGES = 1000
 _SEARCH_ROWS = 2000
 # Budgets in the units of `_work`, about 1 ns each. The clock is not used, so that results repeat.
 _SWAP_WORK, _FINAL_WORK = 4e8, 1e9
@@ -110,7 +110,9 @@ class _Search:
             idle = [s for s in stakes if self.misfit(best.loss + s[0]) < self.misfit(best.loss) + self.price]
             if not idle and (kept == len(stakes) or (kept > 3 and best.loss < self.floor)):
                 break
-            trial = self.judge(_without(best.network, (not kept and idle) or stakes[kept : kept + 1]), best.fits, 30)
+            trial = self.judge(
+                _without(best.network, (not kept and idle) or stakes[kept : kept + 1]), best.fits, 30
+            )
             budget -= 15 * _work(best.network, len(self.rows.x))
             best, kept = (trial, 0) if trial.score < best.score else (best, min(kept + 1, len(stakes)))
         return best
@@ -140,7 +142,14 @@ class _Search:
 
     def choose(self, options: list[list[Fit]], base: float) -> _Choice:
         """A spline's own wiggles favour complex fits, so plain formulas get the first chance to be exact."""
-        steps = int(np.clip(_SWAP_WORK / _work(snap(self.network, self.edges, [f[-1] for f in options]), len(self.rows.x)), 10, 100))
+        steps = int(
+            np.clip(
+                _SWAP_WORK
+                / _work(snap(self.network, self.edges, [f[-1] for f in options]), len(self.rows.x)),
+                10,
+                100,
+            )
+        )
         single = [[fit for fit in fits if len(fit.functions) < 2] for fits in options]
         tried: list[_Choice] = []
         for fits, price in ((single, 0.5), (single, 0.03), (options, 0.03), (options, self.price)):
@@ -181,7 +190,9 @@ def _sample(network: Network, rows: Rows, count: int) -> Rows:
     if len(rows.x) <= count:
         return rows
     ends = [find(z, axis=1) for z in finite_inputs(network, rows.x) for find in (np.argmin, np.argmax)]
-    return rows.pick(np.unique(np.concatenate([np.random.default_rng(0).choice(len(rows.x), count, replace=False), *ends])))
+    return rows.pick(
+        np.unique(np.concatenate([np.random.default_rng(0).choice(len(rows.x), count, replace=False), *ends]))
+    )
 
 
 def to_formula(
@@ -222,7 +233,9 @@ def to_formula(
     dtype, network, kind = to_network(model).dtype, to_host(to_network(model)), Loss(loss)
     functions, labels = read_library(library), _checks.feature_names(network, names, x)
     if (count := sum(int(layer.splines.sum()) for layer in network.layers)) > MAX_EDGES:
-        raise ValueError(f"The model has {count:,} splines, over the limit of {MAX_EDGES:,} for a formula: prune it.")
+        raise ValueError(
+            f"The model has {count:,} splines, over the limit of {MAX_EDGES:,} for a formula: prune it."
+        )
     narrow = np.float32 in (np.asarray(x).dtype, np.asarray(y).dtype)
     x = _checks.rows(network, x)
     y = kind.targets(y, len(x), network.out_features, np.float64)
@@ -233,15 +246,25 @@ def to_formula(
     price = simplicity * math.log(evidence := min(max(len(x), 8), 10 * _SEARCH_ROWS)) / evidence
 
     with marquardt.threads_for(count * 6):
-        rows = _sample(network, every, max(_SEARCH_ROWS, 60 * count) if loss != "mse" else max(_SEARCH_ROWS, 20 * count))
+        rows = _sample(
+            network, every, max(_SEARCH_ROWS, 60 * count) if loss != "mse" else max(_SEARCH_ROWS, 20 * count)
+        )
         problem = Problem(network, rows, kind, unit)
         base, importance = problem.value(point := problem.pack(network)), problem.sensitivities(point)
-        edges, curves = sample_edges(network, finite_inputs(network, rows.x), [n.splines for n in network.layers], importance)
-        enough = (base if loss == "mse" else 0.5) * price / np.array([max(edge.stake, 1e-300) for edge in edges])
+        edges, curves = sample_edges(
+            network, finite_inputs(network, rows.x), [n.splines for n in network.layers], importance
+        )
+        enough = (
+            (base if loss == "mse" else 0.5) * price / np.array([max(edge.stake, 1e-300) for edge in edges])
+        )
         curves = curves._replace(ridge=np.clip(1e-3 * enough, 1e-12, 1e-4))
-        options = fit_curves(curves, functions, _checks.integer("terms", terms, 1, 8), enough) if edges else []
+        options = (
+            fit_curves(curves, functions, _checks.integer("terms", terms, 1, 8), enough) if edges else []
+        )
         search = _Search(network, edges, rows, kind, unit, rounding**2, price)
         snapped = search.choose(options, base).network
         more = _sample(snapped, every, max(int(_FINAL_WORK / 10 / _work(snapped, 1000) * 1000), len(rows.x)))
-        snapped = search.refit(snapped, more, int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150)), 1e-4)[0]
+        snapped = search.refit(
+            snapped, more, int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150)), 1e-4
+        )[0]
     return Formula.measured(snapped, to_model(snapped, dtype), labels, every, kind)

@@ -67,7 +67,9 @@ def fingerprint(members: Sequence[Any], options: Options, plan: Plan, schedule: 
         "custom loss": float(first.unit[0]) if callable(options.loss.kind) and repeatable else None,
         "batch_size": schedule.batch_size,
         "epochs or steps": schedule.total or options.epochs,
-        "optimizer": optimizers.behaviour(plan.optimizer, network.params, schedule.total or 1000) if own else None,
+        "optimizer": optimizers.behaviour(plan.optimizer, network.params, schedule.total or 1000)
+        if own
+        else None,
     }
     names = "learning_rate", "grids", "update_grids", "sparsity", "smoothness"
     return json.loads(json.dumps(settings | {name: getattr(options, name) for name in names}, default=float))
@@ -143,7 +145,9 @@ class Checkpoints:
         arrays = {f"{n:06}": leaf for n, leaf in enumerate(jax.tree.leaves(trees)) if leaf.size}
         past = {"records": [record[2:] for record in records]}
         args = self._ocp.args
-        self._manager.save(at.step, args=args.Composite(arrays=args.PyTreeSave(arrays), past=args.JsonSave(past)))
+        self._manager.save(
+            at.step, args=args.Composite(arrays=args.PyTreeSave(arrays), past=args.JsonSave(past))
+        )
         self._saved = at.step
 
     def resume(self, first: Snapshot, place: Callable[[Any], Any]) -> Snapshot:
@@ -154,7 +158,8 @@ class Checkpoints:
         whole = {f"{n:06}": self._ocp.RestoreArgs(np.ndarray) for n, leaf in enumerate(like) if leaf.size}
         args = self._ocp.args
         found = self._manager.restore(
-            self._saved, args=args.Composite(arrays=args.PyTreeRestore(restore_args=whole), past=args.JsonRestore())
+            self._saved,
+            args=args.Composite(arrays=args.PyTreeRestore(restore_args=whole), past=args.JsonRestore()),
         )
         state, *kept = structure.unflatten([found.arrays.get(f"{n:06}", leaf) for n, leaf in enumerate(like)])
         records = [

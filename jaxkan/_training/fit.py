@@ -33,7 +33,9 @@ def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, 
     if y is not None:
         return Table(network, options.loss, x, y, weight)
     if hasattr(x, "shape") or not (callable(x) or isinstance(x, Iterable) or hasattr(x, "__getitem__")):
-        raise ValueError("y is missing: pass fit(model, x, y), or as x an iterable of batches or a function of a key.")
+        raise ValueError(
+            "y is missing: pass fit(model, x, y), or as x an iterable of batches or a function of a key."
+        )
     if weight is not None:
         raise ValueError("sample_weight needs arrays x and y: let an iterable yield (x, y, weight) instead.")
     if options.optimizer in ("lm", "lbfgs"):
@@ -69,7 +71,9 @@ def _at_grid(network: Network, grid: int | None) -> Network:
     for index, layer in enumerate(network.layers):
         inputs, sums, _, degree = layer.shape
         _checks.layer_size(inputs, sums, grid, degree)
-        weight, knots = (np.broadcast_to(0.0, s) for s in ((sums, inputs, grid + degree + 1), (inputs, grid + 1)))
+        weight, knots = (
+            np.broadcast_to(0.0, s) for s in ((sums, inputs, grid + degree + 1), (inputs, grid + 1))
+        )
         network = network.with_layer(index, layer.replace(weight=weight, knots=knots))
     return network
 
@@ -89,7 +93,11 @@ def _choose(network: Network, data: Data, options: Options) -> str:
     if callable(options.loss.kind):
         return "lbfgs" if len(data) * largest.size <= 5e6 else "adam"
     # A regression can gain many digits from second-order steps. A classifier cannot.
-    return "lm" if Levenberg.seconds(largest, len(data)) <= (0.15 if options.loss.kind == "mse" else 0.03) else "adam"
+    return (
+        "lm"
+        if Levenberg.seconds(largest, len(data)) <= (0.15 if options.loss.kind == "mse" else 0.03)
+        else "adam"
+    )
 
 
 def _restarts(network: Network, data: Any, options: Options, solver: str) -> int:
@@ -106,12 +114,18 @@ def _restarts(network: Network, data: Any, options: Options, solver: str) -> int
     return int(np.clip(1.2 / (40 * seconds), 1 if seconds > 0.02 else 3, 12))
 
 
-def _members(network: Network, data: Data, validation: Table | None, seed: int, options: Options, count: int) -> list[Member]:
+def _members(
+    network: Network, data: Data, validation: Table | None, seed: int, options: Options, count: int
+) -> list[Member]:
     """The model ready to train, then `count - 1` more with other initial weights."""
     network = _sharding.fetch(network)
     sample, rng = _sample(network, data, options.mesh), np.random.default_rng(seed)
     scaling, unit = start.output_scales(network, sample, options.loss)
-    x = representative(data.x, 8192) if isinstance(data, Table) and options.optimizer in ("lm", "lbfgs") else sample.x
+    x = (
+        representative(data.x, 8192)
+        if isinstance(data, Table) and options.optimizer in ("lm", "lbfgs")
+        else sample.x
+    )
     starts = [network, *(cast(start.redraw(network, rng), network.dtype) for _ in range(count - 1))]
     prepared = (start.prepare(one, x, scaling, options.stages[0], options.update_grids) for one in starts)
     return [Member(network, ready, unit, data, sample, validation, seed) for ready in prepared]
@@ -137,7 +151,9 @@ def _result(model: Any, member: Member, outcome: Outcome, solver: str) -> FitRes
             stacklevel=3,
         )
     checks = history(outcome.checks, member.unit, member.validation is not None)
-    return FitResult(trained.layers[0] if isinstance(model, KANLayer) else trained, checks, outcome.status, solver)
+    return FitResult(
+        trained.layers[0] if isinstance(model, KANLayer) else trained, checks, outcome.status, solver
+    )
 
 
 def fit(
@@ -230,7 +246,11 @@ def fit(
         if solver in ("lm", "lbfgs") and isinstance(data, Table):
             outcome = full_batch.train(
                 [member.network for member in members],
-                lambda: Levenberg(options, first.unit) if solver == "lm" else Lbfgs(options, first.unit, network.dtype),
+                lambda: (
+                    Levenberg(options, first.unit)
+                    if solver == "lm"
+                    else Lbfgs(options, first.unit, network.dtype)
+                ),
                 _all_rows(data),
                 None if held_out is None else _all_rows(held_out),
                 options,
@@ -280,7 +300,9 @@ def fit_many(
     lists = {"xs": xs, "ys": ys, "sample_weight": sample_weight, "validation": validation, "seeds": seeds}
     for name, values in lists.items():
         if not count or (values is not None and len(values) != count):
-            raise ValueError(f"{name} must have one entry for each of the {count} models, and they at least one.")
+            raise ValueError(
+                f"{name} must have one entry for each of the {count} models, and they at least one."
+            )
     members = []
     columns = ([None] * count if values is None else values for values in lists.values())
     for model, x, y, weight, held_out, seed in zip(models, *columns, strict=True):
@@ -288,12 +310,26 @@ def fit_many(
         data = _read_data(network, settings, x, y, weight, _checks.integer("A seed", seed, 0))
         members += _members(network, data, _read_validation(network, settings, held_out), seed, settings, 1)
     kinds = [
-        (jax.tree.structure(m.network), [a.shape for a in jax.tree.leaves(m.network)], m.model.dtype, type(m.data), m.validation is None)
+        (
+            jax.tree.structure(m.network),
+            [a.shape for a in jax.tree.leaves(m.network)],
+            m.model.dtype,
+            type(m.data),
+            m.validation is None,
+        )
         for m in members
     ]
     if odd := [n for n, kind in enumerate(kinds) if kind != kinds[0]]:
-        raise ValueError(f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart.")
-    solver = _choose(members[0].model, members[0].data, dataclasses.replace(settings, optimizer=settings.optimizer if settings.optimizer != "auto" else "adam"))
+        raise ValueError(
+            f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart."
+        )
+    solver = _choose(
+        members[0].model,
+        members[0].data,
+        dataclasses.replace(
+            settings, optimizer=settings.optimizer if settings.optimizer != "auto" else "adam"
+        ),
+    )
     with progress_bar(settings.progress) as report:
         outcomes = minibatch.train(members, members[0].model.dtype, settings, False, report)
     results = [_result(*parts, solver) for parts in zip(models, members, outcomes, strict=True)]

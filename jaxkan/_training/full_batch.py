@@ -36,7 +36,9 @@ class _Run:
     steps_on_grid: int = 0
     status: str = "finished"
 
-    def advance(self, options: Options, rows: Rows, validation: Rows | None, grid: int | None, steps: int) -> None:
+    def advance(
+        self, options: Options, rows: Rows, validation: Rows | None, grid: int | None, steps: int
+    ) -> None:
         """Train on this grid until it has had `steps` steps, or stops gaining."""
         x, slow = representative(rows.x, 4 * SEARCH_ROWS), 0
         while self.steps_on_grid < steps and slow < 2 and self.status != "diverged":
@@ -49,7 +51,11 @@ class _Run:
                 self.status, self.score = "diverged", math.inf
                 return
             held_out = math.nan if validation is None else self.solver.measure(network, validation)
-            extra = penalties(network, finite_inputs(network, x), options.sparsity, 0)[1] if options.sparsity else 0
+            extra = (
+                penalties(network, finite_inputs(network, x), options.sparsity, 0)[1]
+                if options.sparsity
+                else 0
+            )
             # The sparsity is most of the score, and falls slowly.
             least = (0.002 if options.sparsity else 0.02) * abs(score + extra) + 1e-28
             slow = slow + 1 if abs(score + extra - self.score) <= least else 0
@@ -70,7 +76,11 @@ def _without_weakest(network: Network, x: np.ndarray) -> Network | None:
     moments = edge_moments(network, x)
     found = scores(network, moments).nodes[1:-1]
     working = [np.where(nodes > 1e-3, nodes, np.inf) for nodes in found]
-    spare = [(nodes.min(), index, nodes.argmin()) for index, nodes in enumerate(working) if np.isfinite(nodes).sum() > 1]
+    spare = [
+        (nodes.min(), index, nodes.argmin())
+        for index, nodes in enumerate(working)
+        if np.isfinite(nodes).sum() > 1
+    ]
     if not spare:
         return None
     _, index, node = min(spare)
@@ -97,7 +107,9 @@ def train(
     most = options.epochs or options.steps or stretch * runs[0].solver.stretches
     # Starts are compared on a few rows, which tell a good basin from a bad one as well as all do.
     count = max(SEARCH_ROWS, 10 * starts[0].size)
-    few = rows if len(rows.x) <= count else rows.pick(np.random.default_rng(0).permutation(len(rows.x))[:count])
+    few = (
+        rows if len(rows.x) <= count else rows.pick(np.random.default_rng(0).permutation(len(rows.x))[:count])
+    )
 
     def race(keep: int, rows: Rows, grid: int | None, steps: int, done: float) -> None:
         for run in runs:
@@ -129,5 +141,7 @@ def train(
                 break
             runs[0] = trial
     except KeyboardInterrupt:
-        return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(status="interrupted")
+        return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(
+            status="interrupted"
+        )
     return runs[0].outcome()

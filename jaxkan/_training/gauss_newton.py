@@ -58,7 +58,9 @@ class Problem:
             for layer, (o, _) in zip(network.layers, self._edges, strict=True)
         ]
         ends = np.cumsum(sizes).reshape(-1, 3)
-        self.parts = [[slice(e - n, e) for n, e in zip(*pair, strict=True)] for pair in zip(sizes, ends, strict=True)]
+        self.parts = [
+            [slice(e - n, e) for n, e in zip(*pair, strict=True)] for pair in zip(sizes, ends, strict=True)
+        ]
         self.size = int(ends[-1, -1])
         step = min(max(_BLOCK_VALUES // (self.size * network.out_features), 1024), 4096)
         self._blocks = [Rows(*(a[at : at + step] for a in rows)) for at in range(0, len(rows.x), step)]
@@ -77,7 +79,9 @@ class Problem:
 
     def unpack(self, point: np.ndarray) -> Network:
         params = []
-        for layer, edges, (splines, bias, terms) in zip(self.network.layers, self._edges, self.parts, strict=True):
+        for layer, edges, (splines, bias, terms) in zip(
+            self.network.layers, self._edges, self.parts, strict=True
+        ):
             weight = np.zeros_like(layer.weight)
             weight[edges] = point[splines].reshape(-1, weight.shape[-1])
             params.append((weight, point[bias], point[terms].reshape(-1, 3) if layer.terms else None))
@@ -94,7 +98,9 @@ class Problem:
     def spread(self, by_edge: Sequence[np.ndarray]) -> np.ndarray:
         """Each layer's values for its edges, (sums, in), on the entries of a point; else 0."""
         vector = np.zeros(self.size)
-        for layer, values, edges, parts in zip(self.network.layers, by_edge, self._edges, self.parts, strict=True):
+        for layer, values, edges, parts in zip(
+            self.network.layers, by_edge, self._edges, self.parts, strict=True
+        ):
             vector[parts[0]] = np.repeat(values[edges], layer.shape.features)
         return vector
 
@@ -130,7 +136,9 @@ class Problem:
     def value(self, point: np.ndarray) -> float:
         with np.errstate(all="ignore"):
             blocks = self._evaluate(point)
-            return float(sum(rows.weight @ self._loss.per_row(out, rows.y, self._unit) for rows, out, _ in blocks))
+            return float(
+                sum(rows.weight @ self._loss.per_row(out, rows.y, self._unit) for rows, out, _ in blocks)
+            )
 
     def outputs(self, point: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -148,7 +156,10 @@ class Problem:
         """(size, out, rows), from the residuals' sensitivities to the last nodes, (nodes, out, rows)."""
         jacobian = np.empty((self.size, *by_node.shape[1:]))
         for index, layer in reversed(list(enumerate(self.network.layers))):
-            (z, features, arguments, functions, sums), (splines, bias, terms) = passes[index], self.parts[index]
+            (z, features, arguments, functions, sums), (splines, bias, terms) = (
+                passes[index],
+                self.parts[index],
+            )
             jacobian[bias] = by_sum = _through_products(layer, sums, by_node)
             slopes = np.zeros((*layer.shape[:2], z.shape[1])) if index else None
             if features:
@@ -159,7 +170,9 @@ class Problem:
                     slopes = layer.weight.transpose(1, 0, 2) @ features[1]
             if layer.terms:
                 i, o = np.array([term[:2] for term in layer.terms]).T
-                slope = layer.constants[:, 2:] * np.nan_to_num(layer.term_functions(arguments, Function.slope))
+                slope = layer.constants[:, 2:] * np.nan_to_num(
+                    layer.term_functions(arguments, Function.slope)
+                )
                 by_constant = np.stack([slope * z[i], slope, functions], axis=1)[:, :, None] * by_sum[o, None]
                 jacobian[terms] = by_constant.reshape(-1, *by_node.shape[1:])
                 for n in range(len(i) if slopes is not None else 0):

@@ -44,14 +44,20 @@ class Levenberg:
     ) -> tuple[Network, float, float, int]:
         """The network after at most `steps`, its loss, an estimate of that on new rows, and the steps taken."""
         problem = Problem(network, rows, self._loss, self._unit)
-        rough = problem.matrix([term.roughness for term in terms]) if self.smoothness else 0 * np.eye(problem.size)
+        rough = (
+            problem.matrix([term.roughness for term in terms])
+            if self.smoothness
+            else 0 * np.eye(problem.size)
+        )
         sparse = terms[0].variance is not None
         variance = problem.matrix([term.variance for term in terms]) if sparse else None
         last: list[Any] = []
 
         def objective(point: np.ndarray) -> float:
             value = problem.value(point)
-            return value + sum(term(layer.weight) for term, layer in zip(terms, problem.network.layers, strict=True))
+            return value + sum(
+                term(layer.weight) for term, layer in zip(terms, problem.network.layers, strict=True)
+            )
 
         def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient, matrix = problem.linearize(point)
@@ -67,7 +73,9 @@ class Levenberg:
 
         with marquardt.threads_for(problem.size):
             point = problem.pack(network)
-            found = marquardt.minimize(objective, linearize, point, steps, damping=self._damping, tolerance=1e-4)
+            found = marquardt.minimize(
+                objective, linearize, point, steps, damping=self._damping, tolerance=1e-4
+            )
             loss, freedom = problem.value(found.point), _degrees_of_freedom(*last)
         self._damping = min(max(found.damping, 1e-14), 1e-2)
         count = len(rows.x) * (1 if self._loss.kind == "multiclass" else network.out_features)

@@ -80,7 +80,10 @@ class _Loop:
     def renew(self, at: Snapshot) -> tuple[State, list[Penalty]]:
         """The state with its knots moved, if it is time, and the penalties for the next stretch."""
         options, state = self.options, at.state
-        grid, opens = options.stages[self.schedule.stage(at.step)], self.schedule.stage_span(at.step)[0] == at.step
+        grid, opens = (
+            options.stages[self.schedule.stage(at.step)],
+            self.schedule.stage_span(at.step)[0] == at.step,
+        )
         move = options.update_grids and self.schedule.moves_knots(at.step)
         if not (options.sparsity or options.smoothness or (at.step and (move or opens))):
             return state, [Penalty()] * len(state.network.layers)
@@ -104,7 +107,9 @@ class _Loop:
     def judge(self, at: Snapshot, before: State, state: State, end: int, losses: np.ndarray) -> Snapshot:
         """The snapshot at step `end`, after a stretch from the state `before` with these mean losses."""
         records, grid = [], state.network.layers[0].shape.grid
-        for n, (record, loss, held_out) in enumerate(zip(at.records, losses, self.validate(state), strict=True)):
+        for n, (record, loss, held_out) in enumerate(
+            zip(at.records, losses, self.validate(state), strict=True)
+        ):
             if record.status == "finished":
                 checks = (*record.checks, Check(end, grid, float(loss), float(held_out)))
                 record = record._replace(checks=checks)
@@ -136,14 +141,17 @@ class _Loop:
         """The snapshot after each check from `at` on."""
         feeds = self.schedule.feeds(self.plan, at.step)
         upcoming = next(feeds, None)
-        peak = optimizers.DEFAULT_RATE if self.options.learning_rate is None else self.options.learning_rate
+        if (peak := self.options.learning_rate) is None:
+            peak = optimizers.FRESH_RATE if start.is_fresh(self.members[0].model) else optimizers.TRAINED_RATE
         while upcoming and any(record.status == "finished" for record in at.records):
             (before, terms), now, totals = self.renew(at), at.step, np.zeros((len(self.members), 2))
             state = before
             while upcoming and now < self.schedule.next_check(at.step):
                 feed, count = upcoming
                 rates = optimizers.rates(peak, now + np.arange(self.schedule.capacity), self.schedule.total)
-                state, sums = compiled(step.train, 1)(self.plan, state, terms, feed, rates.astype(self.dtype), count)
+                state, sums = compiled(step.train, 1)(
+                    self.plan, state, terms, feed, rates.astype(self.dtype), count
+                )
                 # The call above has only been queued, so the next feed loads while it runs.
                 upcoming, now = next(feeds, None), now + count
                 totals += _sharding.fetch(sums)
@@ -154,11 +162,15 @@ class _Loop:
 def _with_ceiling(member: Member, options: Options, dtype: Any) -> Member:
     with np.errstate(all="ignore"):
         x, y, _ = (array[:256] for array in member.sample)
-        first = np.mean(np.asarray(options.loss.per_row(member.network.trace(x)[0].astype(dtype), y, member.unit)))
+        first = np.mean(
+            np.asarray(options.loss.per_row(member.network.trace(x)[0].astype(dtype), y, member.unit))
+        )
     return dataclasses.replace(member, ceiling=_BLOW_UP * max(1.0, abs(float(first))))
 
 
-def train(members: Sequence[Member], dtype: Any, options: Options, stop_early: bool, report: Report) -> list[Outcome]:
+def train(
+    members: Sequence[Member], dtype: Any, options: Options, stop_early: bool, report: Report
+) -> list[Outcome]:
     """Train the members side by side. With `stop_early`, one stops when its validation loss has long not fallen."""
     count = len(members)
     members = [_with_ceiling(member, options, dtype) for member in members]
@@ -174,7 +186,9 @@ def train(members: Sequence[Member], dtype: Any, options: Options, stop_early: b
             at = folder.resume(at, loop.place)
         try:
             for at in loop.stretches(at):  # noqa: B020
-                report(total and at.step / total, at.records[0].checks[-1].loss * np.mean(members[0].unit ** 2))
+                report(
+                    total and at.step / total, at.records[0].checks[-1].loss * np.mean(members[0].unit ** 2)
+                )
                 if folder:
                     folder.save_if_due(at)
         except KeyboardInterrupt:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-DEFAULT_RATE = 0.02
+# The peak rates for a new model, and for one that has a function to lose.
+FRESH_RATE, TRAINED_RATE = 0.06, 0.01
 _ADAM = optax.scale_by_adam(b2=0.99)
-TUNE = dict(fan=10)
 
 
 def _by_value(thing: Any, depth: int = 0) -> Hashable:
@@ -21,7 +21,11 @@ def _by_value(thing: Any, depth: int = 0) -> Hashable:
         return type(thing), thing
     if isinstance(thing, tuple | list) and depth < 20:
         return type(thing), *(_by_value(item, depth + 1) for item in thing)
-    if isinstance(thing, types.FunctionType) and thing.__globals__["__name__"].startswith("optax.") and depth < 20:
+    if (
+        isinstance(thing, types.FunctionType)
+        and thing.__globals__["__name__"].startswith("optax.")
+        and depth < 20
+    ):
         cells = [cell.cell_contents for cell in thing.__closure__ or () if cell != types.CellType()]
         return thing.__code__, _by_value([cells, thing.__defaults__, thing.__kwdefaults__], depth + 1)
     return id(thing)
@@ -46,7 +50,7 @@ class Optimizer:
             return updates, moments
         # Adam moves every weight by about the rate, and a node adds up the moves of all its edges.
         return [
-            optax.tree.scale(-rate * min(1, (TUNE["fan"] / layer[0].shape[1]) ** 0.5), layer) for layer in updates
+            optax.tree.scale(-rate * min(1, (6 / layer[0].shape[1]) ** 0.8), layer) for layer in updates
         ], moments
 
 
@@ -54,7 +58,9 @@ def rates(peak: float, steps: np.ndarray, total: int | None) -> np.ndarray:
     """A short warm-up, then a cosine to zero; or the inverse square root, when the end is unknown."""
     if total is None:
         return peak * np.minimum((steps + 1) / 20, 1) / np.sqrt(1 + steps / 100)
-    return peak * np.minimum((steps + 1) / min(1 + total / 50, 200), 1) * np.cos(np.pi / 2 * steps / total) ** 2
+    return (
+        peak * np.minimum((steps + 1) / min(1 + total / 50, 200), 1) * np.cos(np.pi / 2 * steps / total) ** 2
+    )
 
 
 def carry_moments(old: Any, like: Any) -> Any:

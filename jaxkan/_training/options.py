@@ -50,7 +50,9 @@ class Options:
                 setattr(self, name, _checks.integer(name, getattr(self, name), 1, 1 << 40))
         for name in ("learning_rate", "sparsity", "smoothness", "checkpoint_every"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, int | float | np.number) and 0 <= value < math.inf):
+            if value is not None and not (
+                isinstance(value, int | float | np.number) and 0 <= value < math.inf
+            ):
                 raise ValueError(f"{name} must be a finite number of 0 or more, but is {value!r}.")
         if self.epochs and self.steps:
             raise ValueError("epochs and steps both set the length of the run: pass one of them.")

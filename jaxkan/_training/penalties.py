@@ -68,7 +68,9 @@ def roughness(layer: Layer) -> np.ndarray:
     third = np.diff(np.diff(slopes) / gaps) * gaps[..., 1:] * gaps[..., :-1] * count**3
     # Below degree 3 the third derivative grows with the grid, however smooth the curve.
     parts = (first, second, third)[: max(layer.shape.degree, 2)]
-    form = sum(weight * part @ part.mT for weight, part in zip(_DERIVATIVE_WEIGHTS, parts, strict=False)) / count
+    form = (
+        sum(weight * part @ part.mT for weight, part in zip(_DERIVATIVE_WEIGHTS, parts, strict=False)) / count
+    )
     # A fine spline can cancel the base activation within the knots, but not outside them.
     form[:, -1, -1] += _BASE_WEIGHT
     return form
@@ -77,7 +79,9 @@ def roughness(layer: Layer) -> np.ndarray:
 def _variance(layer: Layer, z: np.ndarray) -> np.ndarray:
     step = max(1, (1 << 21) // (z.shape[1] * layer.shape.features))
     parts = (slice(at, at + step) for at in range(0, len(z), step))
-    return np.concatenate([covariance(host_features(z[at], layer.knots[at], layer.settings)[0])[1] for at in parts])
+    return np.concatenate(
+        [covariance(host_features(z[at], layer.knots[at], layer.settings)[0])[1] for at in parts]
+    )
 
 
 def penalties(
@@ -93,7 +97,9 @@ def penalties(
         sizes = [len(group) for group in layer.groups]
         free = np.repeat([size > 1 or index + 1 < len(terms) for size in sizes], sizes).astype(float)
         fixed = np.zeros(layer.splines.shape)
-        for term, values in zip(layer.terms, layer.term_values(seen[index]) if layer.terms else (), strict=True):
+        for term, values in zip(
+            layer.terms, layer.term_values(seen[index]) if layer.terms else (), strict=True
+        ):
             fixed[term.output, term.input] += values.var()
         rest = np.where(free, fixed.sum(1), 1)
         penalty = terms[index]._replace(variance=_variance(layer, seen[index]), free=free, rest=rest)

@@ -65,7 +65,9 @@ class Schedule:
         """The feeds from `step` on, on the devices, each with its number of steps. None spans a check."""
         while self.total is None or step < self.total:
             wanted = min(self.next_check(step) - step, self.capacity)
-            feeds, counts = zip(*(source.feed(step, wanted, self.capacity) for source in self.sources), strict=True)
+            feeds, counts = zip(
+                *(source.feed(step, wanted, self.capacity) for source in self.sources), strict=True
+            )
             count = max(counts)
             if isinstance(self.sources[0], Stream):
                 # A host whose stream has run dry goes on with empty batches until all have.
@@ -85,17 +87,25 @@ def stack(trees: Sequence[Any]) -> Any:
 def _put(plan: Plan, feeds: Sequence[Any]) -> Any:
     feed = stack(feeds)
     if plan.row_mesh is None or isinstance(feed, Draws):
-        return _sharding.place(feed, plan.mesh, lambda _: _sharding.SPLIT if plan.split_members else _sharding.WHOLE)
+        return _sharding.place(
+            feed, plan.mesh, lambda _: _sharding.SPLIT if plan.split_members else _sharding.WHOLE
+        )
     return jax.tree.map(lambda rows: _sharding.put_rows(rows, plan.mesh, axis=2), feed)
 
 
-def _epochs(plan: Plan, tables: Sequence[Table], batch: int | None, seeds: Sequence[Any]) -> tuple[list[Epochs], int, int]:
+def _epochs(
+    plan: Plan, tables: Sequence[Table], batch: int | None, seeds: Sequence[Any]
+) -> tuple[list[Epochs], int, int]:
     """The tables' batches, the rows of an epoch on all hosts, and the batch size."""
     counts = _sharding.from_each_host(max(map(len, tables)), plan.row_mesh)
     rows = int(counts.sum())
     batch = min(batch or _default_batch(rows), rows)
     pairs = zip(tables, seeds, strict=True)
-    return [Epochs(t, -(-rows // batch), int(counts.max()), seed, plan.row_mesh) for t, seed in pairs], rows, batch
+    return (
+        [Epochs(t, -(-rows // batch), int(counts.max()), seed, plan.row_mesh) for t, seed in pairs],
+        rows,
+        batch,
+    )
 
 
 def _capacity(network: Network, sources: Sequence[Any], most: int) -> int:
@@ -109,7 +119,9 @@ def _open_streams(plan: Plan, streams: Sequence[Any], options: Options) -> tuple
     sizes, rows = _sharding.from_each_host((first.first_rows, first.rows or 0), plan.row_mesh).T
     size = -(-options.batch_size // len(sizes)) if options.batch_size else int(sizes.max())
     if (options.epochs or 1) > 1 and not first.repeats:
-        raise ValueError("x is an iterator, which gives one epoch: pass a list or a loader, or leave out epochs.")
+        raise ValueError(
+            "x is an iterator, which gives one epoch: pass a list or a loader, or leave out epochs."
+        )
     epoch = -(-int(rows.max()) // size) if rows.all() else None
     passes = options.epochs or (_default_epochs(int(rows.sum()), epoch) if epoch and first.repeats else 1)
     for stream in streams:
@@ -132,14 +144,18 @@ def schedule(
         batch, epoch, total = _open_streams(plan, data, options)
     else:
         if options.epochs or options.batch_size not in (None, data[0].width):
-            raise ValueError("A function of a key sets its own batch size and has no epochs: pass steps= alone.")
+            raise ValueError(
+                "A function of a key sets its own batch size and has no epochs: pass steps= alone."
+            )
         batch = data[0].width
         total = total or min(max(_DEFAULT_ROWS // batch, _FEWEST_STEPS), 20_000)
     if (total or 1) < len(options.stages):
         raise ValueError("grids= needs a run of known length, with a step for each grid: pass steps=.")
     # About 100 checks, at the ends of epochs if those are short, and seldom over a few seconds apart.
     period = 100 if total is None else -(-total // 100)
-    period = -(-period // epoch) * epoch if epoch and total and epoch <= max(total // 20, 50) else max(period, 20)
+    period = (
+        -(-period // epoch) * epoch if epoch and total and epoch <= max(total // 20, 50) else max(period, 20)
+    )
     period = min(period, max(10**10 // (batch * network.size), 50, 3 * held_out // batch))
     capacity = 1 << (period - 1).bit_length()
     if not isinstance(data[0], Sampler):

@@ -57,7 +57,9 @@ class Draws(NamedTuple):
     def batch(self, step: jax.Array, mesh: Mesh | None, dtype: Any) -> Rows:
         x, y = self.function(jax.random.wrap_key_data(self.keys[step], impl="threefry2x32"))
         y = y.astype(dtype) if not jnp.issubdtype(y.dtype, jnp.integer) else y
-        rows = Rows(x.reshape(len(x), -1), y[:, None] if y.ndim == 1 else y, jnp.full(len(x), 1 / len(x), dtype))
+        rows = Rows(
+            x.reshape(len(x), -1), y[:, None] if y.ndim == 1 else y, jnp.full(len(x), 1 / len(x), dtype)
+        )
         if mesh is None:
             return rows
         if spare := -len(x) % mesh.size:
@@ -76,7 +78,9 @@ def _mapping(array: Any) -> mmap.mmap | None:
 class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
-    def __init__(self, network: Network, loss: Loss, x: Any, y: Any, weight: Any = None, name: str = "") -> None:
+    def __init__(
+        self, network: Network, loss: Loss, x: Any, y: Any, weight: Any = None, name: str = ""
+    ) -> None:
         self._network, self._loss, self._name = network, loss, name
         self.x = _checks.table(network, x, f"{name}x")
         y = _checks.numbers(f"{name}y", y)
@@ -131,7 +135,11 @@ def _slots(rows: int, mesh: Mesh | None) -> int:
 
 def _filled(array: np.ndarray, capacity: int) -> np.ndarray:
     """With unused steps at the end, so that all feeds have one shape."""
-    return array if len(array) == capacity else np.pad(array, [(0, capacity - len(array))] + [(0, 0)] * (array.ndim - 1))
+    return (
+        array
+        if len(array) == capacity
+        else np.pad(array, [(0, capacity - len(array))] + [(0, 0)] * (array.ndim - 1))
+    )
 
 
 class Epochs:
@@ -165,7 +173,9 @@ class Epochs:
         windows, shuffled = places // size, np.empty_like(places)
         for window in np.flatnonzero(np.bincount(windows.ravel())).tolist():
             at, first = windows == window, window * size
-            shuffled[at] = first + self._shuffle(min(size, count - first), epoch, 1, window)[places[at] - first]
+            shuffled[at] = (
+                first + self._shuffle(min(size, count - first), epoch, 1, window)[places[at] - first]
+            )
         blocks = np.append(self._shuffle(count // _BLOCK, epoch), count // _BLOCK)
         return blocks[shuffled // _BLOCK] * _BLOCK + shuffled % _BLOCK
 

@@ -71,7 +71,9 @@ def objective(
 ) -> tuple[jax.Array, jax.Array]:
     """The loss with its penalties, and without."""
     value = weighted_loss(loss, mesh, network, unit, rows)
-    return value + sum(term(layer.live_weight) for term, layer in zip(terms, network.layers, strict=True)), value
+    return value + sum(
+        term(layer.live_weight) for term, layer in zip(terms, network.layers, strict=True)
+    ), value
 
 
 def _each_member(plan: Plan, function: Callable[..., Any], members: Any, shared: Any) -> Any:
@@ -84,13 +86,17 @@ def _each_member(plan: Plan, function: Callable[..., Any], members: Any, shared:
             return jax.lax.map(lambda member: function(*member, *shared), members)
         return jax.vmap(lambda member: function(*member, *shared))(members)
 
-    return _sharding.over_rows(lambda a, b: local(b, a), plan.mesh if plan.split_members else None)(shared, members)
+    return _sharding.over_rows(lambda a, b: local(b, a), plan.mesh if plan.split_members else None)(
+        shared, members
+    )
 
 
 def _pin(plan: Plan, tree: Any) -> Any:
     if (mesh := plan.mesh) is None:
         return tree
-    return jax.tree.map(lambda a: jax.lax.with_sharding_constraint(a, NamedSharding(mesh, plan.spec(a))), tree)
+    return jax.tree.map(
+        lambda a: jax.lax.with_sharding_constraint(a, NamedSharding(mesh, plan.spec(a))), tree
+    )
 
 
 def initial_moments(plan: Plan, network: Network) -> Any:
@@ -116,7 +122,11 @@ def train(
             updates, moments = plan.optimizer.update(
                 grad, moments, params, rates[index], value=value, value_fn=lambda params: function(params)[0]
             )
-            return optax.apply_updates(params, updates), moments, totals + jnp.stack([loss, rows.weight.sum()])
+            return (
+                optax.apply_updates(params, updates),
+                moments,
+                totals + jnp.stack([loss, rows.weight.sum()]),
+            )
 
         start = network.params, moments, jnp.zeros(2, network.dtype)
         params, moments, totals = jax.lax.fori_loop(0, count, step, start)

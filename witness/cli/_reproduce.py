@@ -1,0 +1,40 @@
+"""`witness reproduce`: the whole paper."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import witness
+
+
+def reproduce(
+    out: Annotated[Path, typer.Option(help="The folder for the results.", file_okay=False)] = Path("results"),
+    quick: Annotated[bool, typer.Option("--quick", help="A small version, to try it out.")] = False,
+    select: Annotated[
+        bool, typer.Option("--select", help="Also compare Table III with the best sets.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, max=10**6, help="Of all states and models.")] = 0,
+) -> None:
+    """Run the paper's experiments, and write a report, the figures as JSON, a formula and the models."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Reproducing", total=1)
+
+        def advance(share: float) -> None:
+            bar.advance(task, share)
+            if bar.finished or bar.tasks[0].percentage > 99.9:
+                bar.stop()
+
+        results = witness.reproduce(out, quick=quick, selection=select, seed=seed, advance=advance)
+    rows = {name: (found, f"{found['paper_accuracy']:.0%}") for name, found in results["models"].items()}
+    rows["four-observable formula"] = results["witness"]["formula"], "over 80%"
+    typer.echo(f"{'':<24} {'accuracy':>9} {'false pos.':>11}  paper")
+    for name, (found, claim) in rows.items():
+        typer.echo(
+            f"{name:<24} {found['fresh']['accuracy']:>9.2%} {found['fresh']['false_positive_rate']:>11.2%}  {claim}"
+        )
+    typer.echo(f"\nOn {results['run']['fresh']:,} fresh states. The report is {out / 'report.html'}.")

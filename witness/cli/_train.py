@@ -1,0 +1,116 @@
+"""`witness train`: a classifier for any observables, and its formula."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import witness
+
+if TYPE_CHECKING:
+    from witness import Classifier
+
+_FRESH, _FORMULA_ROWS, _MOST_FORMULA_WIDTH = 1_000_000, 20_000, 16
+
+
+def _widths(text: str) -> list[Any]:
+    parts = re.split(r"\s*[,\s-]\s*", text.strip(" []()"))
+    if len(parts) < 2 or not all(re.fullmatch(r"[0-9]{1,9}(\+[0-9]{1,9})?", part) for part in parts):
+        raise ValueError(
+            f"--widths is {text!r}: write it as 9,48,24,1, with 8+16 for 8 sums and 16 products."
+        )
+    return [tuple(map(int, part.split("+"))) if "+" in part else int(part) for part in parts]
+
+
+def _say(what: str, found: dict[str, Any]) -> str:
+    return (
+        f"{what}: {found['accuracy']:.2%} right on {found['states']:,} fresh states, "
+        f"with {found['false_positive_rate']:.2%} of the separable ones called entangled."
+    )
+
+
+def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate: float | None) -> None:
+    import jax
+
+    import jaxkan
+    from witness._formulas import python_file, sine_formula, threshold_for
+    from witness._scores import draw, score
+
+    def states(number: int, rows: int) -> tuple[Any, Any]:
+        x, y = draw(
+            jax.random.fold_in(jax.random.key(seed), 10**6 + number),
+            rows,
+            classifier.family,
+            classifier.noise,
+        )
+        return x[:, witness.columns(classifier.observables)], y
+
+    x, y = states(0, _FRESH)
+    typer.echo(_say("The model", score(jaxkan.predict(classifier.model, x), y)))
+    if formula_file:
+        formula = sine_formula(classifier.model, *states(1, _FORMULA_ROWS), classifier.observables)
+        threshold = 0.0
+        if rate is not None:
+            held_out, entangled = states(2, _FRESH)
+            threshold = threshold_for(formula(held_out[~entangled]), rate)
+        summary = _say(f"The formula for the {classifier.family} family", score(formula(x) - threshold, y))
+        formula_file.write_text(python_file(formula, summary, threshold), encoding="utf-8")
+        typer.echo(f"{summary}\nWrote {formula_file}, with the threshold {threshold:.4g}.")
+
+
+def train(
+    out: Annotated[Path, typer.Option(help="The model file to write.", dir_okay=False)],
+    observables: Annotated[
+        str | None,
+        typer.Option(help="The inputs, such as XX,YY,ZZ.", show_default="all that vary in the family"),
+    ] = None,
+    family: Annotated[str, typer.Option(help="general, symmetric, hilbert-schmidt or bures.")] = "general",
+    widths: Annotated[
+        str | None, typer.Option(help="Such as 9,48,24,1; 8+16 is 8 sums and 16 products.")
+    ] = None,
+    noise: Annotated[float, typer.Option(help="Standard deviation of Gaussian noise on the inputs.")] = 0.0,
+    grid: Annotated[int | None, typer.Option(min=1, help="Intervals per spline.")] = None,
+    degree: Annotated[int | None, typer.Option(min=1, max=5, help="The splines' degree.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Training steps.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=2, max=2**24, help="States in a step.")] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="A folder to save progress in, and to resume from.", file_okay=False)
+    ] = None,
+    formula: Annotated[
+        Path | None,
+        typer.Option(help="Train a small network, and write its formula to this .py file.", dir_okay=False),
+    ] = None,
+    false_positive_rate: Annotated[
+        float | None,
+        typer.Option(min=1e-4, max=0.5, help="Set the formula's threshold for this rate, such as 0.01."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Of the states and the model.")] = 0,
+) -> None:
+    """Train a KAN on a stream of random states, on all local devices."""
+    shape = None if widths is None else _widths(widths)
+    if false_positive_rate is not None and not formula:
+        raise ValueError("--false-positive-rate sets the formula's threshold: pass --formula FILE too.")
+    if formula and formula.resolve() == out.resolve():
+        raise ValueError("--formula and --out name the same file: give each its own.")
+    if formula and any((sum(w) if isinstance(w, tuple) else w) > _MOST_FORMULA_WIDTH for w in shape or ()):
+        raise ValueError(
+            f"--formula needs widths of at most {_MOST_FORMULA_WIDTH}: narrow them, or leave out --widths."
+        )
+    for path in filter(None, (out, formula)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    options = {
+        "grid": grid,
+        "degree": degree,
+        "steps": steps,
+        "batch_size": batch_size,
+        "checkpoint": checkpoint,
+    }
+    classifier = witness.train(
+        observables, family=family, noise=noise, widths=shape, small=bool(formula), seed=seed, **options
+    )
+    witness.save_classifier(
+        classifier.model, out, observables=classifier.observables, family=family, noise=noise
+    )
+    typer.echo(f"Wrote {out}, which takes {' '.join(classifier.observables)}.")
+    _report(classifier, seed, formula, false_positive_rate)
