@@ -61,7 +61,7 @@ def sample_edges(
             middle, half = (points[i, -1] + points[i, 0]) / 2, (points[i, -1] - points[i, 0]) / 2 or 1.0
             for o in np.flatnonzero(wanted[:, i]).tolist():
                 total = rows[o].sum()
-                weights = np.bincount(cells, rows[o] + 0.02 * total / len(cells) + 1e-300, POINTS)
+                weights = np.bincount(cells, rows[o] + 0.1 * total / len(cells) + 1e-300, POINTS)
                 weights /= weights.sum()
                 mean = weights @ values[o, i]
                 size = float(np.sqrt(weights @ (values[o, i] - mean) ** 2))

@@ -54,32 +54,42 @@ class _Search:
         """Twice the negative log-likelihood per row, up to a constant."""
         return math.log(loss + self.floor) if self.loss.kind == "mse" else 2 * loss
 
-    def refit(self, network: Network, rows: Rows, steps: int, tolerance: float) -> tuple[Network, float]:
+    def cooled(self, network: Network, rows: Rows) -> Network:
+        """A classifier with its logits scaled down if that helps. Confident mistakes have no curvature to steer by."""
+        logits, factors = network.trace(rows.x)[0], 0.5 ** np.arange(10)
+        losses = [rows.weight @ self.loss.per_row(factor * logits, rows.y) for factor in factors]
+        return network.replace(scaling=network.scaling * factors[np.argmin(losses)])
+
+    def refit(self, network: Network, rows: Rows, steps: int) -> tuple[Network, float]:
         """All constants together. The loss is infinite if a term is not defined on some row."""
+        if self.loss.kind != "mse":
+            network = self.cooled(network, rows)
         problem = Problem(network, rows, self.loss, self.unit, strict=True)
+        # A gain of less than `least` in the misfit is no more than one idle constant would give.
+        point, damping, least = problem.pack(network), 1e-3, 4 / len(rows.x)
+        loss = problem.value(point)
         # Two sines of nearly one frequency can cancel at any amplitude, so amplitude has a small price.
         sines = np.zeros(problem.size)
-        for layer, parts in zip(network.layers, problem.parts, strict=True):
-            sines[parts[2]][2::3] = [term.function == FUNCTIONS["sin"] for term in layer.terms]
-        point, damping = problem.pack(network), 1e-3
-        loss = problem.value(point)
+        for layer, parts, sizes in zip(network.layers, problem.parts, problem.sum_variances(), strict=True):
+            sines[parts[2]][2::3] = [(f == FUNCTIONS["sin"]) / (sizes[o] + 1e-12) for _, o, f in layer.terms]
 
         def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient, matrix = problem.linearize(point)
             return gradient + 2 * ridge * point, matrix + np.diag(2 * ridge)
 
         for done in range(0, steps if np.isfinite(loss) else 0, 10):
-            ridge, before = 1e-5 * loss * sines, loss
+            ridge, before = 1e-4 * loss * sines, loss
             point, _, damping, _, stuck = marquardt.minimize(
                 lambda point: problem.value(point) + ridge @ point**2,  # noqa: B023
                 linearize,
                 point,
                 min(10, steps - done),
                 damping=damping,
-                tolerance=tolerance,
+                tolerance=least / 10,
                 scaled=True,
             )
-            if (loss := problem.value(point)) > (0.5 if stuck else 1 - 10 * tolerance) * before:
+            loss = problem.value(point)
+            if self.misfit(before) - self.misfit(loss) < (0.7 if stuck else 5 * least):
                 break
         return problem.unpack(point), loss if np.isfinite(loss) else math.inf
 
@@ -87,7 +97,7 @@ class _Search:
         return self.judge(snap(self.network, self.edges, fits), fits, steps)
 
     def judge(self, network: Network, fits: list[Fit], steps: int) -> _Choice:
-        network, loss = self.refit(_without_dead_ends(network, self.rows.x), self.rows, steps, 1e-3)
+        network, loss = self.refit(_without_dead_ends(network, self.rows.x), self.rows, steps)
         complexity = sum(term.function.complexity for layer in network.layers for term in layer.terms)
         return _Choice(self.misfit(loss) + self.price * complexity, loss, network, fits)
 
@@ -152,8 +162,9 @@ class _Search:
         )
         single = [[fit for fit in fits if len(fit.functions) < 2] for fits in options]
         tried: list[_Choice] = []
-        for fits, price in ((single, 0.5), (single, 0.03), (options, 0.03), (options, self.price)):
-            ranked = self.ranked(fits, base, max(price, self.price))
+        plans = [(single, 0.5), (single, 0.03), (options, 0.03)] if self.loss.kind == "mse" else [(options, 0)]
+        for fits, price in [*plans, (options, self.price)]:
+            ranked = self.ranked(fits, base, max(price, self.price) if price else self.price / 30)
             first = [fits[0] for fits in ranked]
             if not any(all(a is b for a, b in zip(first, old.fits, strict=True)) for old in tried):
                 tried.append(self.attempt(first, steps))
@@ -265,6 +276,6 @@ def to_formula(
         snapped = search.choose(options, base).network
         more = _sample(snapped, every, max(int(_FINAL_WORK / 10 / _work(snapped, 1000) * 1000), len(rows.x)))
         snapped = search.refit(
-            snapped, more, int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150)), 1e-4
+            snapped, more, int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150))
         )[0]
     return Formula.measured(snapped, to_model(snapped, dtype), labels, every, kind)

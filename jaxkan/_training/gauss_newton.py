@@ -144,6 +144,11 @@ class Problem:
         with np.errstate(all="ignore"):
             return np.concatenate([outputs for _, outputs, _ in self._evaluate(point)])
 
+    def sum_variances(self) -> list[np.ndarray]:
+        """For each layer, each sum's variance on the first block of rows."""
+        with np.errstate(all="ignore"):
+            return [np.nan_to_num(one.sums.var(1)) for one in self._forward(self._blocks[0].x, None)[1]]
+
     def sensitivities(self, point: np.ndarray) -> list[np.ndarray]:
         """For each layer, (sums, rows): what a shift of 1 in a sum on that row adds to the loss."""
         biases = np.concatenate([np.arange(self.size)[parts[1]] for parts in self.parts])

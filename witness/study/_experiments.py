@@ -32,7 +32,7 @@ class Size:
     wide_steps: int = 5000
 
 
-QUICK = Size(25_000, 25_000, 10, 10, 1, 4, 2000, 0)
+QUICK = Size(25_000, 25_000, 10, 10, 1, 4, 4000, 0)
 
 
 class Task(NamedTuple):
@@ -120,7 +120,7 @@ class Study:
             tasks, self.fit(tasks, _paper.WIDTHS["general"], self.size.short_epochs, 100 + first), strict=True
         ):
             x, y = self.rows(task, "validation")
-            formula = self.formula(result.model, task, 2000, terms=1, simplicity=0.1)
+            formula = self.formula(result.model, task, self.size.formula_rows // 5, terms=1, simplicity=0.3)
             found.append(
                 {
                     "accuracy": score(jaxkan.predict(result.model, x), y)["accuracy"],
