@@ -68,7 +68,14 @@ ACCURACY = (
 )
 
 # Functions that played no part in choosing jaxkan's defaults. The report judges them apart.
-HELD_OUT: tuple[Function, ...] = (
+HELD_OUT = (
+    Function("iv", "I_v(x)", special.iv, (2, 3, 1), [(0, 2), (0.5, 3)]),
+    Function("ellipeinc", "E(phi, m)", special.ellipeinc, (2, 2, 1, 1), [(0, 1.5), (0, 0.9)]),
+    Function("I.27.6", "1 / (1 + a b)", lambda a, b: 1 / (1 + a * b), (2, 2, 1), [(0.2, 2)]),
+    Function("II.35.18", "n / (exp(a) + exp(-a))",
+             lambda n, a: n / (exp(a) + exp(-a)), (2, 2, 1), [(0.5, 2), (-2, 2)]),
+    Function("III.17.37", "b (1 + a cos(t))",
+             lambda a, b, t: b * (1 + a * cos(t)), (3, 3, 2, 1), [(0.1, 0.9), (0.5, 2), (0, 2 * pi)]),
 )
 
 # Each is defined, and smooth, on its ranges widened by a half.

@@ -4,6 +4,8 @@ Training and inference run in JAX. Changes to a model, such as moving its grids,
 formulas on small NumPy arrays in float64, where nothing has to be compiled.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -17,6 +19,13 @@ Array = Any
 def namespace(*arrays: Array) -> Any:
     """`jax.numpy` if any argument is a JAX array, else NumPy."""
     return jnp if any(isinstance(a, jax.Array) for a in arrays) else np
+
+
+@contextlib.contextmanager
+def usual_promotion() -> Iterator[None]:
+    """NumPy's broadcasting and JAX's usual types, for callers who have made their own code stricter."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
 
 
 def take(table: Array, index: Array) -> Array:

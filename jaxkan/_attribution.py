@@ -94,7 +94,8 @@ def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
 
 def scores(network: Network, moments: list[EdgeMoments]) -> Attribution:
     """Pass each node's score back to its edges, in proportion to their standard deviations."""
-    nodes, edges = [np.full(network.out_features, 1 / network.out_features)], []
+    nodes = [np.full(network.out_features, 1 / network.out_features)]
+    edges: list[np.ndarray] = []
     for layer, (_, edge_std, sum_mean, sum_std) in zip(network.layers[::-1], moments[::-1], strict=True):
         size = np.hypot(sum_mean, sum_std)
         sums = np.zeros(len(sum_std))

@@ -26,8 +26,8 @@ def layer_size(inputs: int, outputs: int, grid: Any, degree: Any) -> None:
     features = integer("grid", grid, 1, MAX_GRID) + integer("degree", degree, 1, 5) + 1
     if inputs * outputs * features > MAX_LAYER_WEIGHTS:
         raise ValueError(
-            f"A layer of {inputs:,} by {outputs:,} edges with grid {grid} has {inputs * outputs * features:,} "
-            f"weights, over the limit of {MAX_LAYER_WEIGHTS:,}: use narrower layers or a coarser grid."
+            f"A layer of {inputs:,} by {outputs:,} edges with grid {grid} has more weights than "
+            f"the limit of {MAX_LAYER_WEIGHTS:,}: use narrower layers or a coarser grid."
         )
 
 
@@ -104,7 +104,7 @@ def feature_names(network: Network, names: Any, x: Any) -> list[str]:
     listed = [names] if isinstance(names, str) else [str(name) for name in names]
     if len(listed) != network.in_features or len(set(listed)) < len(listed):
         raise ValueError(
-            f"names must be {network.in_features} different names, one for each column, but is {listed!r:.200}."
+            f"names must be {network.in_features} different names, one a column, but is {listed!r:.200}."
         )
     return listed
 

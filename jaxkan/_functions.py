@@ -102,6 +102,6 @@ def find_function(function: str | Function, extra: Iterable[Function] = ()) -> F
     table = FUNCTIONS | {f.name: f for f in extra}
     if function not in table:
         raise ValueError(
-            f"{function!r} is not a known function: choose from {', '.join(table)}, or pass a jaxkan.Function."
+            f"{function!r} is not a known function: choose from {', '.join(table)}, or pass a Function."
         )
     return table[function]

@@ -16,7 +16,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 
 from jaxkan import _splines
-from jaxkan._arrays import Array, namespace, stored, take
+from jaxkan._arrays import Array, namespace, stored, take, usual_promotion
 from jaxkan._functions import BASES
 
 # Up to this many intervals, comparing with every knot is faster than a search and a gather.
@@ -72,7 +72,7 @@ def _device_features(x: Array, knots: Array, base: Array, degree: int, slopes: b
 def host_features(x: Array, knots: Array, settings: Settings, slopes: bool = False) -> list[np.ndarray]:
     """`features` in NumPy, and their derivatives if asked."""
     results, base = _splines.host_basis(x, knots, settings.degree, slopes), BASES[settings.base]
-    for rows, last in zip(results, (base, base.slope), strict=False):
+    for rows, last in zip(results, (base.__call__, base.slope), strict=False):
         rows[:, -1] = last(x)
     return results
 
@@ -188,6 +188,7 @@ def evaluate(weight: Array, knots: Array, x: Array, settings: Settings, route: R
     return contract(weight, features(x, knots, settings), settings)
 
 
+@usual_promotion()
 def _evaluate_jvp(settings: Settings, route: Route, primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A rule for forward mode, which JAX transposes, so that both modes work to any order.
     weight, knots, x = primals

@@ -218,7 +218,7 @@ def _put(array: Array) -> Array:
 def _check_dtype(dtype: Any) -> None:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(
-            f"param_dtype must be float32 or float64, but is {np.dtype(dtype)}: for mixed precision pass dtype=."
+            f"param_dtype must be float32 or float64, but is {np.dtype(dtype)}: for bfloat16 pass dtype=."
         )
     if jax.dtypes.canonicalize_dtype(dtype) != dtype:
         raise ValueError(

@@ -17,7 +17,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxkan import _kernels, _plan
-from jaxkan._arrays import Array, namespace, stored, with_stored_gradient
+from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_stored_gradient
 from jaxkan._functions import Function
 
 
@@ -48,7 +48,7 @@ class Layer:
     scaling: Array  # (2, in): center and gain
     mask: Array = None  # (sums, in) of booleans; None when every spline is in use
     constants: Array = None  # (len(terms), 3): a, b and c; None without terms
-    settings: _kernels.Settings = _static(_kernels.Settings())
+    settings: _kernels.Settings = _static(_kernels.Settings())  # noqa: RUF009
     products: tuple[int, ...] = _static(())
     terms: tuple[Term, ...] = _static(())
 
@@ -199,9 +199,11 @@ class Network:
         """The last layer's nodes as rows (batch, out)."""
         return (self.scaling[0][:, None] + self.scaling[1][:, None] * nodes).T
 
+    @usual_promotion()
     def trace(self, x: Array) -> tuple[Array, list[Array]]:
         """The outputs (batch, out), and each layer's standardised input (in, batch), all at once."""
-        nodes, seen = self.enter(x), []
+        nodes = self.enter(x)
+        seen: list[Array] = []
         for layer in self.layers:
             # The first layer's input is a transpose, which several kernels would each make again.
             seen.append(layer.standardize(nodes) if seen else stored(layer.standardize(nodes)))

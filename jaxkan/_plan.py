@@ -15,7 +15,8 @@ DENSE, MIXED, LOCAL = Route(False, False), Route(True, False), Route(True, True)
 
 # The local route's extra kernels cost this much to launch, whatever the batch.
 _LAUNCH = 30_000
-# Scratch memory for a whole batch, and for one chunk. Past 32 MB the C allocator maps fresh pages on every call.
+# Scratch memory for a whole batch, and for one chunk.
+# Past 32 MB the C allocator maps fresh pages on every call, which can triple the time.
 _CPU_BYTES = 30 << 20, 12 << 20
 _ACCELERATOR_BYTES = 8 << 30, 4 << 30
 

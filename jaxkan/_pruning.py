@@ -89,7 +89,7 @@ def prune(
     keep = []
     for index, edge in enumerate(score.edges):
         limit = nodes if index else inputs
-        keep.append((edge.T >= threshold) & (score.nodes[index] >= (threshold if limit is None else limit)))
+        keep.append((threshold <= edge.T) & (score.nodes[index] >= (threshold if limit is None else limit)))
     _strongest_paths(network, [edge.T for edge in score.edges], keep)
     pruned = keep_edges(to_host(network), keep, [layer.edge_mean for layer in moments])
     return to_model(pruned.replace(fitted=True), network.dtype)

@@ -52,7 +52,7 @@ def _products(arity: Any, index: int, extra: int) -> tuple[int, ...]:
 
 
 def _splines(grid: np.ndarray, coefficients: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """pykan's splines fade to 0 outside their knots. One more interval of zeros on each side does the same."""
+    """pykan's splines fade to 0 outside their knots. An interval of zeros on each side does the same."""
     flat = (np.ptp(grid, axis=1) == 0)[:, None]
     grid = np.where(flat, grid + np.maximum(abs(grid), 1) * np.arange(grid.shape[1]), grid)
     room = np.ptp(grid, axis=1, keepdims=True) / (grid.shape[1] - 1)

@@ -37,7 +37,7 @@ def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
 
 
 def _canonical(x: np.ndarray, y: np.ndarray, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The rows in an order of their own, with small whole weights as repeats, as scikit-learn defines them."""
+    """The rows in an order of their own, with small whole weights as repeats, as scikit-learn has it."""
     index = np.arange(len(x))
     if weight is not None:
         weight = _checks.weights(weight, len(x))

@@ -29,10 +29,11 @@ def cycled(names: Sequence[str], turns: int) -> list[str]:
 def python_file(formula: jaxkan.Formula, about: str, threshold: float = 0.0, variants: bool = False) -> str:
     """Source that needs only NumPy and defines `witness(...)`, positive for entangled."""
     arguments = ", ".join(formula.names)
+    warning = "This is a classifier and not a proof: it calls some separable states entangled."
+    body = f'    """Positive for entangled."""\n    return logit({arguments}) - {threshold!r}\n'
     parts = [
-        f'"""{about}\n\nThis is a classifier and not a proof: it calls some separable states entangled.\n"""\n\n'
-        + formula.source("logit"),
-        f'def witness({arguments}):\n    """Positive for entangled."""\n    return logit({arguments}) - {threshold!r}\n',
+        f'"""{about}\n\n{warning}\n"""\n\n{formula.source("logit")}',
+        f"def witness({arguments}):\n{body}",
     ]
     for turns, name in enumerate(("yzx", "zxy") if variants else (), 1):
         turned = ", ".join(cycled(formula.names, turns))

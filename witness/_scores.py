@@ -21,7 +21,7 @@ def draw(
 
 
 def score(logits: Any, entangled: np.ndarray) -> dict[str, Any]:
-    """Accuracy with its standard error, the false-positive rate, and each class's precision, recall and F1."""
+    """Accuracy, its standard error, the false-positive rate, and each class's precision, recall and F1."""
     called = np.ravel(logits) > 0
     accuracy = float(np.mean(called == entangled))
 

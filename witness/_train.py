@@ -33,7 +33,7 @@ NARROW = Recipe((6, 3), 5, 3, 40_000, 0.06)
 
 @functools.cache
 def stream(observables: tuple[str, ...], family: str, noise: float, rows: int) -> Callable[..., Any]:
-    """A function of a key, and of a mask on the values, for `jaxkan.fit`. Cached, so that it compiles once."""
+    """A function of a key, and of a mask on the values, for `jaxkan.fit`. Cached to compile once."""
 
     def batch(key: jax.Array, mask: Any = 1) -> tuple[jax.Array, jax.Array]:
         states = sample(key, rows, family, noise)

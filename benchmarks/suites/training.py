@@ -22,7 +22,7 @@ SEEDS = (0, 1, 2)
 
 # Keywords for each library's `fit`. pykan's accuracy is checked every `check_every` steps.
 RECIPES: dict[str, dict[str, dict[str, Any]]] = {
-    "ours": {"default": {}, **{f"{epochs}-epochs": {"epochs": epochs} for epochs in (15, 30, 60)}},
+    "ours": {"default": {}, **{f"{epochs}-epochs": {"epochs": epochs} for epochs in (10, 20)}},
     "pykan": {
         "lbfgs": {"opt": "LBFGS", "check_every": 1},
         "adam": {"opt": "Adam", "lr": 0.01, "batch": 1000, "check_every": 70},
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _problem(seed: int) -> dict[str, Any]:
+def problem(seed: int) -> dict[str, Any]:
     import jax
     import numpy as np
 
@@ -95,15 +95,15 @@ def _import_checks() -> list[Check]:
 
 
 def run(args: argparse.Namespace) -> Report:
-    problems = {seed: _problem(seed) for seed in args.seeds or SEEDS}
+    problems = {seed: problem(seed) for seed in args.seeds or SEEDS}
     stopping = {"ours": {}, "pykan": {"target": TARGET, "patience": args.patience}}
     results = trials.collect(
         args,
         [
-            Trial(who, case, seed, "classify", {**problem, **options, **stopping[who]})
+            Trial(who, case, seed, "classify", {**rows, **options, **stopping[who]})
             for who, recipes in RECIPES.items()
             for case, options in recipes.items()
-            for seed, problem in problems.items()
+            for seed, rows in problems.items()
         ],
     )
     times = {

@@ -73,6 +73,8 @@ def find_formula(widths: Sequence[int], x: np.ndarray, y: np.ndarray, seed: int)
     """The steps of pykan's introductory tutorial. Returns the expression and its symbols."""
     data = _dataset(x, y)
     model = _new(widths, 3, seed)
+    # `prune` writes a checkpoint there, whatever the model's settings.
+    Path("model").mkdir(exist_ok=True)
     model.fit(data, opt="LBFGS", steps=50, lamb=0.001)
     model = _quietly(_look_at(model, data).prune())
     model.fit(data, opt="LBFGS", steps=50)

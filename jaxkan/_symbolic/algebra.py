@@ -101,6 +101,8 @@ def expressions(network: Network, symbols: Sequence[Any]) -> tuple[Any, ...]:
         for n, (i, o, function) in enumerate(layer.terms):
             (a, b, c), (center, gain) = layer.constants[n].tolist(), layer.scaling[:, i].tolist()
             argument = _combine((a * gain, nodes[i]), (b, {_ONE: 1}), (-a * gain * center, {_ONE: 1}))
+            if abs(argument.get(_ONE, math.inf)) < _ROUNDING * abs(a):
+                del argument[_ONE]
             parts[o].append((c, _apply(function, argument)))
         sums = [_combine(*part) for part in parts]
         nodes = [_product([sums[row] for row in group]) for group in layer.groups]

@@ -102,7 +102,7 @@ def _solve(columns: np.ndarray, target: np.ndarray, damping: np.ndarray) -> np.n
 def _polish(
     curves: Curves, library: Sequence[Function], kinds: np.ndarray, ab: np.ndarray
 ) -> tuple[list[Fit], np.ndarray]:
-    """Levenberg-Marquardt on every fit's (a, b), (fits, terms, 2), with each c solved exactly. Also the residuals."""
+    """Fits and residuals, by Levenberg-Marquardt on `ab` (fits, terms, 2) with each c solved exactly."""
     u, root, terms = curves.u[:, None], np.sqrt(curves.weights), kinds.shape[1]
     ridge = curves.ridge[:, None] * np.array([f == FUNCTIONS["sin"] for f in library])[kinds]
     bends = np.array([f != FUNCTIONS["linear"] for f in library])[kinds][..., None]
@@ -177,7 +177,9 @@ def fit_curves(
             mine = np.flatnonzero((owners == curve) & np.isfinite(errors))
             found[curve] += [fits[n] for n in mine]
             if len(mine) and (enough is None or errors[mine].min() > enough[curve]):
-                beam += list(mine[np.argsort(errors[mine])][: _BEAM if len(library) > 2 else 1])
+                best = mine[np.argsort(errors[mine])][: _BEAM if len(library) > 2 else 1]
+                # Many functions fit a little better than a line, yet a line is the likeliest first term.
+                beam += sorted({*best, *(n for n in mine if fits[n].functions == (FUNCTIONS["linear"],))})
         if not beam:
             break
         owners, kinds, residuals = owners[beam], kinds[beam], residuals[beam]

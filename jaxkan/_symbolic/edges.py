@@ -62,7 +62,7 @@ def sample_edges(
             for o in np.flatnonzero(wanted[:, i]).tolist():
                 total = rows[o].sum()
                 weights = np.bincount(cells, rows[o] + 0.1 * total / len(cells) + 1e-300, POINTS)
-                weights /= weights.sum()
+                weights = weights / weights.sum()
                 mean = weights @ values[o, i]
                 size = float(np.sqrt(weights @ (values[o, i] - mean) ** 2))
                 size = size if size > 1e-13 * abs(mean) else 0.0

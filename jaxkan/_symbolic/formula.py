@@ -19,7 +19,7 @@ _LATEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {"\\": r"\textbackslash{}", 
 
 
 class FormulaTerm(NamedTuple):
-    """`c * function(a * value + b)` on an edge, where `value` is the node's, or in layer 0 the raw column's."""
+    """`c * function(a * value + b)` on an edge, of a node's value or in layer 0 a raw column's."""
 
     layer: int
     input: int

@@ -55,7 +55,7 @@ class _Search:
         return math.log(loss + self.floor) if self.loss.kind == "mse" else 2 * loss
 
     def cooled(self, network: Network, rows: Rows) -> Network:
-        """A classifier with its logits scaled down if that helps. Confident mistakes have no curvature to steer by."""
+        """With its logits scaled down if that helps: confident mistakes have no curvature to steer by."""
         logits, factors = network.trace(rows.x)[0], 0.5 ** np.arange(10)
         losses = [rows.weight @ self.loss.per_row(factor * logits, rows.y) for factor in factors]
         return network.replace(scaling=network.scaling * factors[np.argmin(losses)])
@@ -102,7 +102,7 @@ class _Search:
         return _Choice(self.misfit(loss) + self.price * complexity, loss, network, fits)
 
     def stakes(self, network: Network) -> list[tuple[float, int, int, float]]:
-        """For each term, least first: what the loss would gain without it, its layer and number, and its mean."""
+        """For each term, least first: the loss's rise without it, its layer and number, and its mean."""
         problem = Problem(network, self.rows, self.loss, self.unit)
         parts = problem.sensitivities(problem.pack(network)), finite_inputs(network, self.rows.x)
         found = []
@@ -130,7 +130,7 @@ class _Search:
     def ranked(self, options: list[list[Fit]], base: float, price: float) -> list[list[Fit]]:
         """Each edge's fits, best first by the loss that each should add to `base`, at this price."""
         return [
-            sorted(fits, key=lambda fit: self.misfit(base + edge.stake * fit.error) + price * fit.complexity)  # noqa: B023
+            sorted(fits, key=lambda fit: self.misfit(base + edge.stake * fit.error) + price * fit.complexity)
             for edge, fits in zip(self.edges, options, strict=True)
         ]
 
@@ -162,7 +162,9 @@ class _Search:
         )
         single = [[fit for fit in fits if len(fit.functions) < 2] for fits in options]
         tried: list[_Choice] = []
-        plans = [(single, 0.5), (single, 0.03), (options, 0.03)] if self.loss.kind == "mse" else [(options, 0)]
+        plans = (
+            [(single, 0.5), (single, 0.03), (options, 0.03)] if self.loss.kind == "mse" else [(options, 0)]
+        )
         for fits, price in [*plans, (options, self.price)]:
             ranked = self.ranked(fits, base, max(price, self.price) if price else self.price / 30)
             first = [fits[0] for fits in ranked]

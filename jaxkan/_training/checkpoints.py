@@ -30,8 +30,7 @@ class Record(NamedTuple):
     kept: Network
     place: int
     score: float
-    step: int = 0  # of its best validation loss
-    status: str = "finished"  # until it diverges or converges
+    status: str = "finished"  # until it diverges
     checks: tuple[Check, ...] = ()
 
 
@@ -161,10 +160,12 @@ class Checkpoints:
             self._saved,
             args=args.Composite(arrays=args.PyTreeRestore(restore_args=whole), past=args.JsonRestore()),
         )
-        state, *kept = structure.unflatten([found.arrays.get(f"{n:06}", leaf) for n, leaf in enumerate(like)])
+        state, *kept = jax.tree.unflatten(
+            structure, [found.arrays.get(f"{n:06}", leaf) for n, leaf in enumerate(like)]
+        )
         records = [
-            Record(network, 0, score, step, status, tuple(Check(*check) for check in checks))
-            for network, (score, step, status, checks) in zip(kept, found.past["records"], strict=True)
+            Record(network, 0, score, status, tuple(Check(*check) for check in checks))
+            for network, (score, status, checks) in zip(kept, found.past["records"], strict=True)
         ]
         members = np.minimum(np.arange(len(first.records)), self._count - 1)
         state = place(jax.tree.map(lambda array: array[members], state))

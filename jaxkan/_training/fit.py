@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -15,7 +14,7 @@ from jaxkan._arrays import cast, to_host
 from jaxkan._grids import representative
 from jaxkan._modules import KAN, KANLayer, to_model, to_network
 from jaxkan._network import Network, identity_scaling
-from jaxkan._training import full_batch, minibatch, start
+from jaxkan._training import choices, full_batch, minibatch, start
 from jaxkan._training.lbfgs import Lbfgs
 from jaxkan._training.levenberg import Levenberg
 from jaxkan._training.losses import Rows
@@ -24,9 +23,8 @@ from jaxkan._training.options import Options
 from jaxkan._training.progress import progress_bar
 from jaxkan._training.result import FitResult, Interrupted, Outcome, history
 from jaxkan._training.schedule import Data
-from jaxkan._training.sources import Sampler, Stream, Table
-
-MAX_LM_PARAMETERS = 10_000
+from jaxkan._training.sources import Sampler, Stream
+from jaxkan._training.tables import Table
 
 
 def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int) -> Data:
@@ -62,56 +60,6 @@ def _sample(network: Network, data: Data, mesh: Mesh | None) -> Rows:
     most = min(max((1 << 19) // sum(layer.shape.inputs for layer in network.layers), 1024), 8192)
     step = -(-len(sample.x) // most)
     return Rows(*(array[::step] for array in sample))
-
-
-def _at_grid(network: Network, grid: int | None) -> Network:
-    """A stand-in with the sizes that the network has on this grid."""
-    if grid is None:
-        return network
-    for index, layer in enumerate(network.layers):
-        inputs, sums, _, degree = layer.shape
-        _checks.layer_size(inputs, sums, grid, degree)
-        weight, knots = (
-            np.broadcast_to(0.0, s) for s in ((sums, inputs, grid + degree + 1), (inputs, grid + 1))
-        )
-        network = network.with_layer(index, layer.replace(weight=weight, knots=knots))
-    return network
-
-
-def _choose(network: Network, data: Data, options: Options) -> str:
-    """The solver's name."""
-    largest = _at_grid(network, max(options.grids) if options.grids else None)
-    if options.optimizer == "lm" and largest.size > MAX_LM_PARAMETERS:
-        raise ValueError(
-            f"optimizer='lm' takes up to {MAX_LM_PARAMETERS:,} parameters, but this model has "
-            f"{largest.size:,}: use 'lbfgs' or 'adam'."
-        )
-    if options.optimizer != "auto":
-        return options.optimizer if isinstance(options.optimizer, str) else "optax"
-    if not isinstance(data, Table) or options.minibatch_options:
-        return "adam"
-    if callable(options.loss.kind):
-        return "lbfgs" if len(data) * largest.size <= 5e6 else "adam"
-    # A regression can gain many digits from second-order steps. A classifier cannot.
-    return (
-        "lm"
-        if Levenberg.seconds(largest, len(data)) <= (0.15 if options.loss.kind == "mse" else 0.03)
-        else "adam"
-    )
-
-
-def _restarts(network: Network, data: Any, options: Options, solver: str) -> int:
-    if not start.is_fresh(network):
-        if (options.restarts or 1) > 1:
-            raise ValueError("restarts draws new weights, but this model is already trained: pass a new one.")
-        return 1
-    if options.restarts or len(network.layers) == 1 or solver not in ("lm", "lbfgs"):
-        return options.restarts or 1
-    if solver == "lbfgs":
-        return 4 if options.optimizer == "auto" else 1
-    seconds = Levenberg.seconds(_at_grid(network, options.stages[0]), min(len(data), full_batch.SEARCH_ROWS))
-    # A start takes about 40 steps in the race, which is to last about a second.
-    return int(np.clip(1.2 / (40 * seconds), 1 if seconds > 0.02 else 3, 12))
 
 
 def _members(
@@ -227,17 +175,11 @@ def fit(
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
     network, seed = to_network(model), _checks.integer("seed", seed, 0)
     data = _read_data(network, options, x, y, sample_weight, seed)
-    held_out, solver = _read_validation(network, options, validation), _choose(network, data, options)
-    count = _restarts(network, data, options, solver)
-    if count > 1 and (isinstance(data, Stream) or _sharding.host_count(options.mesh) > 1):
-        raise ValueError("restarts needs arrays or a function of a key, on one host: leave it out.")
-    # Without Levenberg-Marquardt's prior, only held-out rows keep a large model from learning the noise.
-    guard = optimizer == "auto" and solver != "lm" and held_out is None and not (epochs or steps)
-    guard = guard and isinstance(data, Table) and not data.on_disk and _sharding.host_count(options.mesh) == 1
-    if guard := guard and isinstance(data, Table) and 20 <= len(data) < 30 * network.size:
-        order = np.random.default_rng(seed).permutation(len(data))
-        held_out, data = map(data.subset, np.split(order, [min(len(data) // 8, 10_000)]))
-        options.smoothness = 1.5 / len(data) if smoothness is None and solver == "adam" else smoothness
+    held_out, solver = _read_validation(network, options, validation), choices.solver(network, data, options)
+    count, guard = choices.restarts(network, data, options, solver), False
+    if held_out is None and isinstance(data, Table) and choices.needs_guard(network, data, options, solver):
+        order, guard = np.random.default_rng(seed).permutation(len(data)), True
+        held_out, data = map(data.subset, np.split(order, [min(len(data) // 6, 10_000)]))
     if solver in ("lm", "lbfgs"):
         options.optimizer = solver
     members = _members(network, data, held_out, seed, options, count)
@@ -309,27 +251,12 @@ def fit_many(
         network = to_network(model)
         data = _read_data(network, settings, x, y, weight, _checks.integer("A seed", seed, 0))
         members += _members(network, data, _read_validation(network, settings, held_out), seed, settings, 1)
-    kinds = [
-        (
-            jax.tree.structure(m.network),
-            [a.shape for a in jax.tree.leaves(m.network)],
-            m.model.dtype,
-            type(m.data),
-            m.validation is None,
-        )
-        for m in members
-    ]
+    kinds = [member.kind for member in members]
     if odd := [n for n, kind in enumerate(kinds) if kind != kinds[0]]:
         raise ValueError(
             f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart."
         )
-    solver = _choose(
-        members[0].model,
-        members[0].data,
-        dataclasses.replace(
-            settings, optimizer=settings.optimizer if settings.optimizer != "auto" else "adam"
-        ),
-    )
+    solver = "adam" if isinstance(settings.optimizer, str) else "optax"
     with progress_bar(settings.progress) as report:
         outcomes = minibatch.train(members, members[0].model.dtype, settings, False, report)
     results = [_result(*parts, solver) for parts in zip(models, members, outcomes, strict=True)]

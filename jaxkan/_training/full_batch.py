@@ -66,6 +66,21 @@ class _Run:
             if np.isfinite(held_out) and (self.best is None or held_out + extra < self.best[0]):
                 self.best = held_out + extra, network
 
+    def thinned(
+        self, options: Options, rows: Rows, validation: Rows | None, steps: int, tries: int = 8
+    ) -> "_Run":
+        """The run with hidden nodes silenced for as long as that pays.
+
+        Two nodes that share one node's work are a local minimum of the sparsity, which no small step leaves.
+        """
+        if tries and (smaller := _without_weakest(self.network, representative(rows.x, SEARCH_ROWS))):
+            trial = _Run(smaller, copy.copy(self.solver), list(self.checks))
+            trial.advance(options, rows, validation, None, steps)
+            if trial.outcome().score < 1.2 * self.outcome().score:
+                further = trial.thinned(options, rows, validation, steps, tries - 1)
+                return min(self, further, key=lambda run: run.outcome().score)
+        return self
+
     def outcome(self) -> Outcome:
         score, network = self.best or (self.score, self.network)
         return Outcome(network, self.checks, self.status, score)
@@ -111,12 +126,14 @@ def train(
         rows if len(rows.x) <= count else rows.pick(np.random.default_rng(0).permutation(len(rows.x))[:count])
     )
 
-    def race(keep: int, rows: Rows, grid: int | None, steps: int, done: float) -> None:
-        for run in runs:
+    def race(keep: int, rows: Rows, grid: int | None, steps: int, done: float, thin: bool = False) -> None:
+        for n, run in enumerate(runs):
             run.advance(options, rows, validation, grid, min(steps, most))
-            report(done, run.score)
+            if thin and options.sparsity:
+                runs[n] = run.thinned(options, rows, validation, min(steps, most))
+            report(done, runs[n].score)
         runs.sort(key=lambda run: run.outcome().score)
-        del runs[max(keep, 1) :]
+        del runs[keep:]
 
     try:
         steps = 2 * stretch
@@ -125,21 +142,16 @@ def train(
             steps += stretch
         for stage, grid in enumerate(options.stages):
             done, last = stage / len(options.stages), stage + 1 == len(options.stages)
-            if len(runs) > 1:
-                race(1 if last else len(runs) - 1, few, grid, most if not stage else most // 2, done)
+            if raced := len(runs) > 1:
+                race(
+                    1 if last else len(runs) - 1, few, grid, most // 2 + 1 if stage else most, done, not stage
+                )
             if len(runs) == 1:
                 if few is not rows:
-                    runs[0].steps_on_grid = 0
-                race(1, rows, grid, most, done)
+                    runs[0].steps_on_grid, runs[0].score = 0, math.inf
+                race(1, rows, grid, most, done, last and (stage > 0 or not raced))
             for run in runs:
                 run.steps_on_grid = 0
-        # Two nodes that share one node's work are a local minimum of the penalty, which no small step leaves.
-        while options.sparsity and (smaller := _without_weakest(runs[0].network, few.x)):
-            trial = _Run(smaller, copy.copy(runs[0].solver), list(runs[0].checks))
-            trial.advance(options, rows, validation, None, most)
-            if not trial.outcome().score < runs[0].outcome().score:
-                break
-            runs[0] = trial
     except KeyboardInterrupt:
         return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(
             status="interrupted"

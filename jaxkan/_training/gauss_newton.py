@@ -149,6 +149,7 @@ class Problem:
         with np.errstate(all="ignore"):
             return [np.nan_to_num(one.sums.var(1)) for one in self._forward(self._blocks[0].x, None)[1]]
 
+    @np.errstate(all="ignore")
     def sensitivities(self, point: np.ndarray) -> list[np.ndarray]:
         """For each layer, (sums, rows): what a shift of 1 in a sum on that row adds to the loss."""
         biases = np.concatenate([np.arange(self.size)[parts[1]] for parts in self.parts])
@@ -166,7 +167,7 @@ class Problem:
                 self.parts[index],
             )
             jacobian[bias] = by_sum = _through_products(layer, sums, by_node)
-            slopes = np.zeros((*layer.shape[:2], z.shape[1])) if index else None
+            slopes = np.zeros((*layer.shape[:2], z.shape[1] * (index > 0)))
             if features:
                 target = jacobian[splines].reshape(-1, layer.shape.features, *by_node.shape[1:])
                 for rows, o, i in zip(target, *self._edges[index], strict=True):
@@ -180,9 +181,9 @@ class Problem:
                 )
                 by_constant = np.stack([slope * z[i], slope, functions], axis=1)[:, :, None] * by_sum[o, None]
                 jacobian[terms] = by_constant.reshape(-1, *by_node.shape[1:])
-                for n in range(len(i) if slopes is not None else 0):
+                for n in range(len(i) if index else 0):
                     slopes[i[n], o[n]] += layer.constants[n, 0] * slope[n]
-            if slopes is not None:
+            if index:
                 by_node = np.einsum("ior,okr->ikr", slopes, by_sum) * layer.scaling[1][:, None, None]
         return jacobian
 

@@ -17,7 +17,7 @@ from jaxkan._training.step import compiled, objective, weighted_loss
 
 def _stretch(
     loss: Loss, network: Network, unit: jax.Array, rows: Rows, terms: list[Penalty], steps: int
-) -> tuple[Any, jax.Array]:
+) -> tuple[Any, Any]:
     optimizer = optax.lbfgs(memory_size=30)
 
     def value(params: Any) -> jax.Array:

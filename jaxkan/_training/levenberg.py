@@ -24,7 +24,7 @@ class Levenberg:
     def __init__(self, options: Options, unit: np.ndarray) -> None:
         self._loss, self._unit, self._damping = options.loss, unit, 1e-2
         # Nothing else keeps the edges into a node smooth once the sparsity has silenced it.
-        self._least = max(1e-3 * options.sparsity, 1e-20)
+        self._least = max(0.03 * options.sparsity, 1e-20)
         self._adapts = options.smoothness is None
         self.smoothness = _FIRST_SMOOTHNESS if options.smoothness is None else options.smoothness
 
@@ -42,7 +42,7 @@ class Levenberg:
     def advance(
         self, network: Network, rows: Rows, terms: list[Penalty], steps: int
     ) -> tuple[Network, float, float, int]:
-        """The network after at most `steps`, its loss, an estimate of that on new rows, and the steps taken."""
+        """The network after at most `steps`, its loss, that expected on new rows, and the steps taken."""
         problem = Problem(network, rows, self._loss, self._unit)
         rough = (
             problem.matrix([term.roughness for term in terms])

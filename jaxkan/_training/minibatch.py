@@ -20,11 +20,13 @@ from jaxkan._training.penalties import Penalty, penalties
 from jaxkan._training.progress import Report
 from jaxkan._training.result import Check, Outcome
 from jaxkan._training.schedule import Data, Validation, schedule, stack
-from jaxkan._training.sources import Table
 from jaxkan._training.step import Plan, State, compiled
+from jaxkan._training.tables import Table
 
 # A loss this many times its first size has blown up, even if it is still finite.
 _BLOW_UP = 1000
+# Under guard, the first and the last smoothness, times the number of rows.
+_STIFF, _SUPPLE = 3000, 0.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,13 @@ class Member:
     seed: int
     ceiling: float = math.inf
 
+    @property
+    def kind(self) -> Any:
+        """What members must have in common to share a program."""
+        arrays, structure = jax.tree.flatten(self.network)
+        data = type(self.data), self.sample.y.shape[1:], self.validation is None
+        return structure, [array.shape for array in arrays], self.model.dtype, data
+
 
 def _as_member(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda array: array[None], cast(tree, dtype))
@@ -50,8 +59,8 @@ def _member(tree: Any, index: int) -> Any:
 
 
 class _Loop:
-    def __init__(self, members: Sequence[Member], dtype: Any, options: Options, stop_early: bool) -> None:
-        self.members, self.dtype, self.options, self.stop_early = members, dtype, options, stop_early
+    def __init__(self, members: Sequence[Member], dtype: Any, options: Options, guarded: bool) -> None:
+        self.members, self.dtype, self.options, self.guarded = members, dtype, options, guarded
         optimizer, network = optimizers.Optimizer.of(options.optimizer), cast(members[0].network, dtype)
         self.plan = Plan(options.loss, optimizer, options.mesh, len(members) > 1, options.shard_parameters)
         tables = [member.validation for member in members if member.validation is not None]
@@ -63,10 +72,20 @@ class _Loop:
     def place(self, tree: Any) -> Any:
         return _sharding.place(tree, self.plan.mesh, self.plan.spec)
 
+    def moment_shapes(self, network: Network) -> Any:
+        return jax.eval_shape(jax.vmap(self.plan.optimizer.transformation.init), network.params)
+
     def first(self) -> Snapshot:
         own = [_as_member((member.network, member.unit), self.dtype) for member in self.members]
         network, unit = self.place(stack(own))
-        state = State(network, compiled(step.initial_moments, 1)(self.plan, network), unit)
+        if self.plan.optimizer.key is None:
+            # Adam starts from zeros, which need no program.
+            moments = self.place(
+                jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), self.moment_shapes(network))
+            )
+        else:
+            moments = compiled(step.initial_moments, 1)(self.plan, network)
+        state = State(network, moments, unit)
         scores = np.nan_to_num(self.validate(state), nan=math.inf, posinf=math.inf)
         return Snapshot(0, state, [Record(network, n, score) for n, score in enumerate(scores.tolist())])
 
@@ -77,6 +96,13 @@ class _Loop:
         sums = [measure(self.plan, state.network, state.unit, feed) for feed in self.validation]
         return np.sum(_sharding.fetch(sums), axis=0, dtype=float) / self.validation.steps
 
+    def smoothness(self, step: int) -> float:
+        """Under guard it starts high and falls, so that the validation sees ever less smooth models."""
+        data, total = self.members[0].data, self.schedule.total
+        if not (self.guarded and isinstance(data, Table) and total) or self.options.smoothness is not None:
+            return self.options.smoothness or 0.0
+        return _STIFF / len(data) * (_SUPPLE / _STIFF) ** min(step / (0.7 * total), 1)
+
     def renew(self, at: Snapshot) -> tuple[State, list[Penalty]]:
         """The state with its knots moved, if it is time, and the penalties for the next stretch."""
         options, state = self.options, at.state
@@ -85,7 +111,8 @@ class _Loop:
             self.schedule.stage_span(at.step)[0] == at.step,
         )
         move = options.update_grids and self.schedule.moves_knots(at.step)
-        if not (options.sparsity or options.smoothness or (at.step and (move or opens))):
+        smoothness = self.smoothness(at.step)
+        if not (options.sparsity or smoothness or (at.step and (move or opens))):
             return state, [Penalty()] * len(state.network.layers)
         stacked, renewed = to_host(_sharding.fetch(state.network)), []
         for n, member in enumerate(self.members):
@@ -95,12 +122,12 @@ class _Loop:
                 # It has diverged, which the next check will find if the last did not. Its place stays filled.
                 network, seen = start.follow(member.network, member.sample.x, grid, move)
                 network = network.replace(scaling=network.scaling * math.nan)
-            terms = penalties(network, seen, options.sparsity, options.smoothness or 0)[0]
+            terms = penalties(network, seen, options.sparsity, smoothness)[0]
             renewed.append(_as_member((network, terms), self.dtype))
         network, terms = self.place(stack(renewed))
         moments = state.moments
         if opens:
-            like = jax.eval_shape(jax.vmap(self.plan.optimizer.transformation.init), network.params)
+            like = self.moment_shapes(network)
             moments = self.place(optimizers.carry_moments(_sharding.fetch(moments), like))
         return State(network, moments, state.unit), terms
 
@@ -119,9 +146,7 @@ class _Loop:
                     # Only the network that a good stretch began with is known to be good.
                     record = record._replace(kept=before.network, place=n, score=float(loss))
                 elif held_out < record.score:
-                    record = record._replace(kept=state.network, place=n, score=float(held_out), step=end)
-                elif self.stop_early and end - record.step > 0.3 * (self.schedule.total or 0):
-                    record = record._replace(status="converged")
+                    record = record._replace(kept=state.network, place=n, score=float(held_out))
             records.append(record)
         return Snapshot(end, state, records)
 
@@ -169,14 +194,14 @@ def _with_ceiling(member: Member, options: Options, dtype: Any) -> Member:
 
 
 def train(
-    members: Sequence[Member], dtype: Any, options: Options, stop_early: bool, report: Report
+    members: Sequence[Member], dtype: Any, options: Options, guarded: bool, report: Report
 ) -> list[Outcome]:
-    """Train the members side by side. With `stop_early`, one stops when its validation loss has long not fallen."""
+    """Train the members side by side. `guarded` ones have had rows held out against overfitting."""
     count = len(members)
     members = [_with_ceiling(member, options, dtype) for member in members]
     if count > 1 and options.mesh is not None:
         members += members[-1:] * (-count % options.mesh.size)
-    loop = _Loop(members, dtype, options, stop_early)
+    loop = _Loop(members, dtype, options, guarded)
     at, total, interrupted = loop.first(), loop.schedule.total, False
     with contextlib.ExitStack() as cleanup:
         folder = None

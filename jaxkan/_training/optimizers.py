@@ -15,7 +15,7 @@ FRESH_RATE, TRAINED_RATE = 0.06, 0.01
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
-def _by_value(thing: Any, depth: int = 0) -> Hashable:
+def _by_value(thing: Any, depth: int = 0) -> Any:
     """A key that is equal for two calls of `optax.adam(0.01)`. Anything but Optax's own goes by identity."""
     if isinstance(thing, int | float | str | None):
         return type(thing), thing
@@ -76,7 +76,7 @@ def carry_moments(old: Any, like: Any) -> Any:
 
 
 def behaviour(optimizer: Optimizer, params: Any, total: int) -> list[float]:
-    """Numbers that tell optimisers and their schedules apart: the sizes of a few updates on made-up gradients."""
+    """Numbers that tell optimisers and schedules apart: the sizes of updates on made-up gradients."""
 
     def probe(params: Any, step: jax.Array) -> jax.Array:
         def at_step(array: jax.Array) -> jax.Array:

@@ -48,7 +48,7 @@ class Penalty(NamedTuple):
         return total + (self.prices * deviation / size).sum()
 
     def parabolas(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge, the multiples of `variance` that give the sparsity's gradient, and a safe Hessian."""
+        """For each edge, the multiples of `variance` for the sparsity's gradient and a safe Hessian."""
         deviation, size = self.deviations(weight)
         upper = self.prices / (deviation * size)
         return upper - self.free[:, None] * (self.prices * deviation).sum(1, keepdims=True) / size**3, upper

@@ -10,9 +10,11 @@ import numpy as np
 
 from jaxkan import _sharding
 from jaxkan._network import Network
+from jaxkan._training.feeds import Draws
 from jaxkan._training.options import Options
-from jaxkan._training.sources import Draws, Epochs, Sampler, Stream, Table
+from jaxkan._training.sources import Epochs, Sampler, Stream
 from jaxkan._training.step import Plan
+from jaxkan._training.tables import Table
 
 Data = Table | Stream | Sampler
 

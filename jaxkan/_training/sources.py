@@ -1,131 +1,26 @@
 """Where batches come from: arrays and memory maps, iterables, and functions of a key.
 
-A source hands out feeds. A feed holds the batches of many steps, for one compiled call. Batches
-depend on the seed and the step alone, and not on the number of devices.
+A source hands out feeds. Its batches depend on the seed and the step, not on the number of devices.
 """
 
 import functools
 import itertools
-import mmap
 from collections.abc import Iterator, Sized
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 
-from jaxkan import _checks, _plan, _sharding
+from jaxkan import _plan, _sharding
 from jaxkan._network import Network
+from jaxkan._training.feeds import Draws, Lookups, Slices
 from jaxkan._training.losses import Loss, Rows
+from jaxkan._training.tables import SAMPLE_ROWS, Table
 
-SAMPLE_ROWS = 8192
 # Rows are shuffled within windows, each made of blocks from all over the data, so a disk reads in runs.
 _BLOCK, _WINDOW = 256, 1 << 18
 _RESIDENT_BYTES = 2 << 30
-
-
-class Slices(NamedTuple):
-    """Batches as they are: (steps, rows, ...)."""
-
-    x: Any
-    y: Any
-    weight: Any
-
-    def batch(self, step: jax.Array, mesh: Mesh | None, dtype: Any) -> Rows:
-        return Rows(self.x[step], self.y[step], self.weight[step])
-
-
-class Lookups(NamedTuple):
-    """Row numbers (steps, rows) into data that stays on an accelerator."""
-
-    x: Any
-    y: Any
-    index: Any
-    weight: Any
-
-    def batch(self, step: jax.Array, mesh: Mesh | None, dtype: Any) -> Rows:
-        return Rows(self.x[self.index[step]], self.y[self.index[step]], self.weight[step])
-
-
-class Draws(NamedTuple):
-    """A function of a key, and the data of each step's key: (steps, 2)."""
-
-    function: Any
-    keys: Any
-
-    def batch(self, step: jax.Array, mesh: Mesh | None, dtype: Any) -> Rows:
-        x, y = self.function(jax.random.wrap_key_data(self.keys[step], impl="threefry2x32"))
-        y = y.astype(dtype) if not jnp.issubdtype(y.dtype, jnp.integer) else y
-        rows = Rows(
-            x.reshape(len(x), -1), y[:, None] if y.ndim == 1 else y, jnp.full(len(x), 1 / len(x), dtype)
-        )
-        if mesh is None:
-            return rows
-        if spare := -len(x) % mesh.size:
-            x, y = (jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1), "wrap") for a in rows[:2])
-            rows = Rows(x, y, jnp.pad(rows.weight, (0, spare)))
-        return jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _sharding.SPLIT))
-
-
-def _mapping(array: Any) -> mmap.mmap | None:
-    """The file that an array is a view of, unless the array has changes of its own."""
-    while isinstance(array, np.ndarray) and getattr(array, "mode", "r") != "c":
-        array = array.base
-    return array if isinstance(array, mmap.mmap) else None
-
-
-class Table:
-    """Checked rows in memory, or in a memory map whose values are checked as they are read."""
-
-    def __init__(
-        self, network: Network, loss: Loss, x: Any, y: Any, weight: Any = None, name: str = ""
-    ) -> None:
-        self._network, self._loss, self._name = network, loss, name
-        self.x = _checks.table(network, x, f"{name}x")
-        y = _checks.numbers(f"{name}y", y)
-        if np.ndim(x) > 2 and y.shape[: np.ndim(x) - 1] == np.shape(x)[:-1]:
-            y = y.reshape(len(self.x), *y.shape[np.ndim(x) - 1 :])
-        self.y = loss.shaped(y, len(self.x), network.out_features, f"{name}y")
-        if not len(self.x):
-            raise ValueError(f"{name}x has no rows: pass at least one.")
-        self.weight = None if weight is None else _checks.weights(weight, len(self.x))
-        self.on_disk = isinstance(self.x, np.memmap) or isinstance(self.y, np.memmap)
-        if not self.on_disk:
-            self.x, self.y = self._checked(self.x, self.y, None)
-            if self.weight is not None and not self.weight.all():
-                self.x, self.y, self.weight = (a[self.weight > 0] for a in (self.x, self.y, self.weight))
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def _checked(self, x: np.ndarray, y: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        dtype, outputs = self._network.dtype, self._network.out_features
-        x = np.ascontiguousarray(_checks.finite(f"{self._name}x", x, dtype, rows))
-        return x, np.ascontiguousarray(self._loss.checked(y, outputs, dtype, f"{self._name}y", rows))
-
-    def shares(self, index: np.ndarray) -> np.ndarray:
-        return np.ones(index.shape) if self.weight is None else self.weight[index]
-
-    def read(self, index: np.ndarray) -> Rows:
-        """These rows, with their weights as given."""
-        x, y = (a.take(index, 0) if a.flags.c_contiguous else a[index] for a in (self.x, self.y))
-        if self.on_disk:
-            x, y = self._checked(x, y, index)
-            # Pages that were read would count as this process's memory until the system ran short.
-            for file in (_mapping(self.x), _mapping(self.y)):
-                if file is not None and len(file) > 1 << 28 and hasattr(mmap, "MADV_DONTNEED"):
-                    file.madvise(mmap.MADV_DONTNEED)
-        return Rows(x, y, self.shares(index))
-
-    def subset(self, index: np.ndarray) -> "Table":
-        return Table(self._network, self._loss, *self.read(index), self._name)
-
-    def sample(self) -> Rows:
-        """Rows from all over the table, to set scales and knots by."""
-        if len(self) <= SAMPLE_ROWS:
-            return self.read(np.arange(len(self)))
-        return self.read(np.sort(np.random.default_rng(0).choice(len(self), SAMPLE_ROWS, replace=False)))
 
 
 def _slots(rows: int, mesh: Mesh | None) -> int:
@@ -187,10 +82,10 @@ class Epochs:
         real = places < ((within + 1) * rows // self.steps)[:, None]
         parts = np.split(places % rows, np.flatnonzero(np.diff(epochs)) + 1)
         index = np.concatenate([self._rows_at(int(epochs[0]) + n, part) for n, part in enumerate(parts)])
-        weight = (self._table.shares(index) * real * self._scale).astype(self._table._network.dtype)
+        weight = (self._table.shares(index) * real * self._scale).astype(self._table.dtype)
         if self._resident is not None:
             index, weight = (_filled(a, capacity)[None] for a in (index.astype(np.int32), weight))
-            return Lookups(*self._resident, index, weight), count
+            return Lookups(self._resident[0], self._resident[1], index, weight), count
         x, y = (a.reshape(*index.shape, *a.shape[1:]) for a in self._table.read(index.ravel())[:2])
         return Slices(*(_filled(a, capacity)[None] for a in (x, y, weight))), count
 

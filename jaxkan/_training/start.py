@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxkan import _checks
 from jaxkan._arrays import cast, to_host
 from jaxkan._grids import finite_inputs, knots_for, regrid
 from jaxkan._inference import activations
@@ -66,6 +67,8 @@ def prepare(network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | No
 
     A fresh one is scaled to the data, layer by layer. Any other keeps its function.
     """
+    for layer in network.layers:
+        _checks.layer_size(*layer.shape[:2], grid or layer.shape.grid, layer.shape.degree)
     dtype, fresh, network = network.dtype, is_fresh(network), to_host(network)
     if not fresh:
         return follow(network, x, grid, move)[0]

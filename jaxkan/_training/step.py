@@ -14,6 +14,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxkan import _plan, _sharding
+from jaxkan._arrays import usual_promotion
 from jaxkan._network import Network, forward
 from jaxkan._training.losses import Loss, Rows
 from jaxkan._training.optimizers import Optimizer
@@ -59,6 +60,7 @@ def compiled(function: Callable[..., Any], static: int) -> Any:
     return jax.jit(function, static_argnums=tuple(range(static)), compiler_options=options)
 
 
+@usual_promotion()
 def weighted_loss(loss: Loss, mesh: Mesh | None, network: Network, unit: jax.Array, rows: Rows) -> jax.Array:
     def per_row(whole: tuple[Network, jax.Array], rows: Rows) -> jax.Array:
         return rows.weight * loss.per_row(forward(whole[0], rows.x), rows.y, whole[1])
@@ -103,6 +105,7 @@ def initial_moments(plan: Plan, network: Network) -> Any:
     return _pin(plan, jax.vmap(plan.optimizer.transformation.init)(network.params))
 
 
+@usual_promotion()
 def train(
     plan: Plan, state: State, terms: list[Penalty], feed: Any, rates: jax.Array, count: jax.Array
 ) -> tuple[State, jax.Array]:

@@ -7,26 +7,9 @@ import numpy as np
 import pytest
 
 import witness
-from witness import cli
 
 BELL = "observable,value,shots\nXX,0.9,1000\nZZ,0.8,1000\n"
 SWEEP = "name,XX,YY,ZZ\n$a$ [bold,0.9,-0.9,0.9\nb,0.1,0.1,0.1\nc,1,1,1\n"
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run `witness` in a new folder that holds `data` as data.csv. Gives status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_keep_compiled_programs", lambda: None)
-
-    def run(arguments, data=BELL):
-        (tmp_path / "data.csv").write_text(data)
-        monkeypatch.setattr(sys, "argv", ["witness", *arguments.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_one_state(run, tmp_path):

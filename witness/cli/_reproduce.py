@@ -26,15 +26,14 @@ def reproduce(
 
         def advance(share: float) -> None:
             bar.advance(task, share)
-            if bar.finished or bar.tasks[0].percentage > 99.9:
-                bar.stop()
+            if bar.tasks[0].percentage > 99.9:
+                bar.stop()  # so that `select` can show its own
 
         results = witness.reproduce(out, quick=quick, selection=select, seed=seed, advance=advance)
     rows = {name: (found, f"{found['paper_accuracy']:.0%}") for name, found in results["models"].items()}
     rows["four-observable formula"] = results["witness"]["formula"], "over 80%"
     typer.echo(f"{'':<24} {'accuracy':>9} {'false pos.':>11}  paper")
     for name, (found, claim) in rows.items():
-        typer.echo(
-            f"{name:<24} {found['fresh']['accuracy']:>9.2%} {found['fresh']['false_positive_rate']:>11.2%}  {claim}"
-        )
+        accuracy, rate = found["fresh"]["accuracy"], found["fresh"]["false_positive_rate"]
+        typer.echo(f"{name:<24} {accuracy:>9.2%} {rate:>11.2%}  {claim}")
     typer.echo(f"\nOn {results['run']['fresh']:,} fresh states. The report is {out / 'report.html'}.")

@@ -32,7 +32,8 @@ def select(
         surest = " ".join(choice.for_proof) if choice.proved else "none proves anything"
         best = " ".join(choice.for_accuracy)
         typer.echo(
-            f"{choice.measurements:>5}  {best:<27} {choice.accuracy:>8.1%}  {surest:<27} {choice.proved:>6.1%}"
+            f"{choice.measurements:>5}  {best:<27} {choice.accuracy:>8.1%}  "
+            f"{surest:<27} {choice.proved:>6.1%}"
         )
     typer.echo(
         "\nProved is the share of the family's entangled states that exact values prove entangled.\n"

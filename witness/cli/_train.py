@@ -99,7 +99,7 @@ def train(
         )
     for path in filter(None, (out, formula)):
         path.parent.mkdir(parents=True, exist_ok=True)
-    options = {
+    options: dict[str, Any] = {
         "grid": grid,
         "degree": degree,
         "steps": steps,

@@ -54,7 +54,7 @@ class Study:
         return np.ascontiguousarray(values[:, : len(CORRELATORS)]), labels
 
     def rows(self, task: Task, part: str) -> tuple[np.ndarray, np.ndarray]:
-        """The "train", "validation" or "test" rows, split 70/20/10; or "fresh" states, which no choice has seen."""
+        """The "train", "validation" or "test" rows, split 70/20/10; or "fresh" states, new to all."""
         n = self.size.rows
         parts = {
             "train": (0, 7 * n // 10),

@@ -1,0 +1,78 @@
+"""`witness reproduce` and `witness select` at full size, from a cold start.
+
+The study's time is set against pykan training one 9-6-3-1 model for 20 L-BFGS steps.
+"""
+
+import argparse
+import time
+from typing import Any
+
+from benchmarks import environments
+from benchmarks.processes import run_fresh
+from benchmarks.report import Check, Report, Table
+
+PARTS = ("reproduce", "pykan", "select")
+LEAST = {"general": 94.0, "symmetric": 99.5, "general-noisy": 86.0, "symmetric-noisy": 94.0}
+# The accuracy of a large MLP on invariant features, for the best set of 1 to 8 correlators.
+LIMITS = (65.5, 73.3, 78.7, 80.8, 84.0, 88.9, 91.6, 94.9)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="(default: all)")
+
+
+def timed(name: str, **options: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    import witness
+
+    result = getattr(witness, name)(**options)
+    return result if name == "reproduce" else [vars(choice) for choice in result], time.perf_counter() - start
+
+
+def run(args: argparse.Namespace) -> Report:
+    from benchmarks.suites.training import problem
+
+    checks, tables, seconds = [], [], None
+    if "reproduce" in args.parts:
+        outcome = run_fresh(f"{__name__}:timed", name="reproduce", out=str(args.out.resolve()))
+        results, seconds = outcome.unwrap()
+        found = {name: results["models"][name] for name in LEAST} | {"formula": results["witness"]["formula"]}
+        checks += [
+            Check(f"{name}, %", 100 * one["fresh"]["accuracy"], LEAST.get(name, 79))
+            for name, one in found.items()
+        ]
+        checks += [
+            Check("the study, s", seconds),
+            Check("its peak memory, GB", outcome.peak_memory / 1e9, at_most=3),
+        ]
+    if "pykan" in args.parts:
+        options: dict[str, Any] = {"opt": "LBFGS", "check_every": 20, "target": 0, "patience": 0} | problem(0)
+        outcome = run_fresh(
+            "benchmarks.workflows.pykan:classify", python=environments.interpreter("torch"), **options
+        )
+        theirs = outcome.value["seconds"] if outcome.ok else None
+        checks += [
+            Check("pykan's one model, s", theirs),
+            Check("the study / pykan's one model", seconds and theirs and seconds / theirs, at_most=1),
+        ]
+    if "select" in args.parts:
+        choices, seconds = run_fresh(f"{__name__}:timed", name="select").unwrap()
+        gap = max(limit - 100 * choice["accuracy"] for limit, choice in zip(LIMITS, choices, strict=False))
+        checks += [
+            Check("select: points under the limit, worst", gap, at_most=0.7),
+            Check("select, s", seconds),
+        ]
+        rows = [
+            (
+                c["measurements"],
+                " ".join(c["for_accuracy"]),
+                100 * c["accuracy"],
+                " ".join(c["for_proof"]),
+                100 * c["proved"],
+            )
+            for c in choices
+        ]
+        tables.append(
+            Table("Best sets", ("count", "for accuracy", "accuracy, %", "for proof", "proved, %"), rows)
+        )
+    return Report("The study", tables, checks)

@@ -1,0 +1,72 @@
+"""Rows of data that have been checked against a network and a loss."""
+
+import mmap
+from typing import Any
+
+import numpy as np
+
+from jaxkan import _checks
+from jaxkan._network import Network
+from jaxkan._training.losses import Loss, Rows
+
+SAMPLE_ROWS = 8192
+
+
+def _mapping(array: Any) -> mmap.mmap | None:
+    """The file that an array is a view of, unless the array has changes of its own."""
+    while isinstance(array, np.ndarray) and getattr(array, "mode", "r") != "c":
+        array = array.base
+    return array if isinstance(array, mmap.mmap) else None
+
+
+class Table:
+    """Checked rows in memory, or in a memory map whose values are checked as they are read."""
+
+    def __init__(
+        self, network: Network, loss: Loss, x: Any, y: Any, weight: Any = None, *, name: str = ""
+    ) -> None:
+        self._network, self._loss, self._name, self.dtype = network, loss, name, network.dtype
+        self.x = _checks.table(network, x, f"{name}x")
+        y = _checks.numbers(f"{name}y", y)
+        if np.ndim(x) > 2 and y.shape[: np.ndim(x) - 1] == np.shape(x)[:-1]:
+            y = y.reshape(len(self.x), *y.shape[np.ndim(x) - 1 :])
+        self.y = loss.shaped(y, len(self.x), network.out_features, f"{name}y")
+        if not len(self.x):
+            raise ValueError(f"{name}x has no rows: pass at least one.")
+        self.weight = None if weight is None else _checks.weights(weight, len(self.x))
+        self.on_disk = isinstance(self.x, np.memmap) or isinstance(self.y, np.memmap)
+        if not self.on_disk:
+            self.x, self.y = self._checked(self.x, self.y, None)
+            if self.weight is not None and not self.weight.all():
+                self.x, self.y, self.weight = (a[self.weight > 0] for a in (self.x, self.y, self.weight))
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def _checked(self, x: np.ndarray, y: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+        dtype, outputs = self._network.dtype, self._network.out_features
+        x = np.ascontiguousarray(_checks.finite(f"{self._name}x", x, dtype, rows))
+        return x, np.ascontiguousarray(self._loss.checked(y, outputs, dtype, f"{self._name}y", rows))
+
+    def shares(self, index: np.ndarray) -> np.ndarray:
+        return np.ones(index.shape) if self.weight is None else self.weight[index]
+
+    def read(self, index: np.ndarray) -> Rows:
+        """These rows, with their weights as given."""
+        x, y = (a.take(index, 0) if a.flags.c_contiguous else a[index] for a in (self.x, self.y))
+        if self.on_disk:
+            x, y = self._checked(x, y, index)
+            # Pages that were read would count as this process's memory until the system ran short.
+            for file in (_mapping(self.x), _mapping(self.y)):
+                if file is not None and len(file) > 1 << 28 and hasattr(mmap, "MADV_DONTNEED"):
+                    file.madvise(mmap.MADV_DONTNEED)
+        return Rows(x, y, self.shares(index))
+
+    def subset(self, index: np.ndarray) -> "Table":
+        return Table(self._network, self._loss, *self.read(index), name=self._name)
+
+    def sample(self) -> Rows:
+        """Rows from all over the table, to set scales and knots by."""
+        if len(self) <= SAMPLE_ROWS:
+            return self.read(np.arange(len(self)))
+        return self.read(np.sort(np.random.default_rng(0).choice(len(self), SAMPLE_ROWS, replace=False)))

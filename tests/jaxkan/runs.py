@@ -1,0 +1,151 @@
+"""Training runs that the tests start in processes of their own: `python runs.py NAME [ARGUMENTS]`."""
+
+import re
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+
+import jaxkan
+import witness
+from jaxkan._modules import to_network
+from jaxkan._training import minibatch, step
+
+X = np.random.default_rng(0).uniform(-1, 1, (203, 2))
+Y = np.sin(3 * X[:, 0]) * X[:, 1]
+
+
+def new(seed=0):
+    return jaxkan.KAN([2, 8, 1], grid=3, rngs=nnx.Rngs(seed))
+
+
+def mesh():
+    return jax.make_mesh((jax.device_count(),), ("data",))
+
+
+def draw(key):
+    x = jax.random.uniform(key, (50, 2), minval=-1)
+    return x, jnp.sin(3 * x[:, 0]) * x[:, 1]
+
+
+def close(first, second):
+    np.testing.assert_allclose(first.history["loss"], second.history["loss"], rtol=1e-3)
+    np.testing.assert_allclose(jaxkan.predict(first.model, X), jaxkan.predict(second.model, X), atol=1e-3)
+
+
+def on_devices():
+    """Eight devices against one, with row counts that do not divide."""
+    options = {
+        "optimizer": optax.sgd(0.05, 0.5),
+        "validation": (X[:37], Y[:37]),
+        "steps": 60,
+        "sparsity": 1e-3,
+    }
+    alone = jaxkan.fit(new(), X, Y, batch_size=50, **options)
+    close(jaxkan.fit(new(), X, Y, batch_size=50, mesh=mesh(), shard_parameters=True, **options), alone)
+    close(jaxkan.fit(new(), draw, mesh=mesh(), **options), jaxkan.fit(new(), draw, **options))
+    options.pop("validation")
+    many = jaxkan.fit_many(
+        [new(n) for n in range(3)], [X] * 3, [Y] * 3, batch_size=50, mesh=mesh(), **options
+    )
+    np.testing.assert_allclose(many[0].history["loss"], alone.history["loss"], rtol=1e-3)
+    np.testing.assert_allclose(jaxkan.predict(alone.model, X, mesh=mesh()), alone.model(X), atol=1e-5)
+
+
+def first_call(*arguments, **options):
+    """The arguments with which `fit` first calls its training program."""
+
+    class CaughtError(Exception):
+        pass
+
+    def catch(*given):
+        raise CaughtError(*given)
+
+    minibatch.compiled = lambda function, static: (
+        catch if function is step.train else step.compiled(function, static)
+    )
+    try:
+        jaxkan.fit(*arguments, **options)
+    except CaughtError as caught:
+        return caught.args
+    finally:
+        minibatch.compiled = step.compiled
+
+
+def lowering():
+    """Programs for CUDA and TPU, and what the sharded step exchanges."""
+    from benchmarks.suites.scale import exchanged_bytes
+
+    def states(key):
+        batch = witness.sample(key, 4096)
+        return batch.correlators, batch.entangled
+
+    for platform, backend in (("cuda", "gpu"), ("tpu", "tpu")):
+        model = jaxkan.KAN([9, 16, 1], grid=100, rngs=nnx.Rngs(0))
+        x, y = np.ones((4096, 9), np.float32), np.ones(4096)
+        calls = [
+            first_call(model, x, y, batch_size=4096, mesh=mesh(), shard_parameters=True),
+            first_call(model, states, loss="binary", mesh=mesh()),
+            first_call(model, x, y, optimizer="adam", restarts=2),
+        ]
+        jax.clear_caches()
+        jaxkan._plan.backend, real = lambda backend=backend: backend, jaxkan._plan.backend
+        programs = [(jax.jit(step.train, static_argnums=0), call) for call in calls]
+        programs.append((jax.jit(jax.grad(lambda x, model=model: model(x).sum())), (x,)))
+        for function, call in programs:
+            text = jax.export.export(function, platforms=[platform])(*call).mlir_module()
+            matmuls = re.findall(r"stablehlo.dot_general.*", text)
+            assert matmuls and all("HIGHEST, HIGHEST" in line for line in matmuls)
+            assert "callback" not in text and "all_gather" not in text and "f64" not in text
+        jaxkan._plan.backend = real
+        jax.clear_caches()
+    x, y = np.resize(X, (8192, 2)), np.resize(Y, 8192)
+    calls = [
+        first_call(new(), x, y, batch_size=rows, mesh=mesh(), shard_parameters=True) for rows in (64, 8192)
+    ]
+    small, large = (
+        exchanged_bytes(step.compiled(step.train, 1).lower(*call).compile().as_text()) for call in calls
+    )
+    assert 0 < small == large < 16 * to_network(new()).size
+    assert calls[0][1].network.layers[0].weight.addressable_shards[0].data.shape == (1, 1, 2, 7)
+
+
+def host(port, index):
+    """One of two hosts with unequal shares, whose full batches must equal those of one device."""
+    address = f"127.0.0.1:{port}"
+    options = {"coordinator_bind_address": address, "cluster_detection_method": "deactivate"}
+    jax.distributed.initialize(address, 2, int(index), **options)
+    share = slice(120) if index == "0" else slice(120, None)
+    options = {"optimizer": optax.sgd(0.05, 0.5), "steps": 60, "batch_size": 203}
+    alone = jaxkan.fit(new(), X, Y, validation=(X, -Y), **options)
+    options |= {"mesh": mesh(), "shard_parameters": True, "validation": (X[share], -Y[share])}
+    for _ in range(2):
+        close(jaxkan.fit(new(), X[share], Y[share], checkpoint="run", **options), alone)
+    batches = [(X[share], Y[share])] * (20 + 10 * int(index))
+    assert jaxkan.fit(new(), iter(batches), mesh=mesh()).history["step"][-1] == -(-30 * 83 // 120)
+    np.testing.assert_allclose(
+        jaxkan.predict(alone.model, X[share], mesh=mesh()), alone.model(X[share]), atol=1e-5
+    )
+
+
+def resumable(folder=None, source="arrays"):
+    options = {"optimizer": optax.sgd(0.02, 0.5), "steps": 1200, "grids": (3, 5), "validation": (X, Y)}
+    options |= {
+        "checkpoint": folder,
+        "checkpoint_every": 0,
+        "mesh": mesh() if jax.device_count() > 1 else None,
+    }
+    result = (
+        jaxkan.fit(new(), draw, **options)
+        if source == "keys"
+        else jaxkan.fit(new(), X, Y, batch_size=50, **options)
+    )
+    np.save("result.npy", np.append(jaxkan.predict(result.model, X), result.history["loss"]))
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+    print("done")

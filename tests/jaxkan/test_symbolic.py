@@ -1,0 +1,157 @@
+import pickle
+
+import jax.numpy as jnp
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+from flax import nnx
+
+import jaxkan
+
+
+def by_sympy(formula, x):
+    return np.column_stack(
+        [sympy.lambdify(formula.symbols, e, dummify=True)(*x.T) for e in formula.expressions]
+    )
+
+
+def by_source(formula, x):
+    exec(formula.source("f"), scope := {})
+    return np.transpose(scope["f"](*x.T)).reshape(len(x), -1)
+
+
+def additive(x, y, grid=12):
+    return jaxkan.fit(jaxkan.KAN([x.shape[1], 1], grid=grid, rngs=nnx.Rngs(0)), x, y).model
+
+
+def test_fit_prune_and_snap_recover_the_exact_formula_twice_alike(x64, toy):
+    def steps():
+        model = jaxkan.KAN([2, 5, 1], param_dtype=jnp.float64, rngs=nnx.Rngs(0))
+        model = jaxkan.prune(jaxkan.fit(model, *toy, sparsity=1e-3).model, toy[0])
+        return jaxkan.fit(model, *toy, grids=(5, 10)).model
+
+    formula, other = jaxkan.to_formula(steps(), *toy, names=("x", "y")), steps()
+    other(100 * toy[0])
+    assert formula.text() == "exp(y**2 + sin(3.142*x))" and formula.error < 1e-9
+    assert jaxkan.to_formula(other, *toy, names=("x", "y")).expressions == formula.expressions
+    assert formula.latex(3) == r"e^{y^{2} + \sin{\left(3.14 x \right)}}"
+
+
+@pytest.mark.parametrize(
+    "truth",
+    [
+        "2*log(x + 0.3)",
+        "sqrt(3.5 - x)",
+        "1/(x + 1)",
+        "tanh(2*x - 3)",
+        "atan(3*x - 4)",
+        "exp(-2*(x - 1)**2)",
+        "Abs(x - 1.2)",
+        "(x - 1)**3",
+        "x + sin(5*x)",
+    ],
+)
+def test_each_kind_of_function_is_found_and_extrapolates(truth):
+    function = sympy.lambdify(sympy.Symbol("x"), sympy.sympify(truth))
+    x, wider = np.linspace(0.1, 3, 300)[:, None], np.linspace(-0.1, 3.3, 50)[:, None]
+    formula = jaxkan.to_formula(additive(x, function(x), 20), x, function(x))
+    for values in (formula(wider), by_sympy(formula, wider), by_source(formula, wider)):
+        np.testing.assert_allclose(values, function(wider), atol=1e-8)
+
+
+def test_a_small_library_gives_a_measured_error_near_the_models(trained, toy):
+    formula = jaxkan.to_formula(trained, *toy, library=("linear", "sin"))
+    assert {term.function for term in formula.terms} <= {"linear", "sin"}
+    assert formula.error == pytest.approx(np.sqrt(np.mean((by_sympy(formula, toy[0])[:, 0] - toy[1]) ** 2)))
+    assert 0 < formula.error < 0.01
+
+
+def test_noise_buys_no_terms_and_a_classifier_gets_logits():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(3000, 2))
+    labels = rng.logistic(size=3000) < 2 * x[:, 0] - 1
+    model = jaxkan.fit(jaxkan.KAN([2, 1], rngs=nnx.Rngs(0)), x, labels, loss="binary").model
+    formula = jaxkan.to_formula(model, x, labels, loss="binary")
+    assert [term[1:4:2] for term in formula.terms] == [(0, "linear")]
+    np.testing.assert_allclose(formula([[0, 0], [1, 0]])[:, 0], [-1, 1], atol=0.2)
+
+
+def test_products_of_four_and_two_outputs_agree_with_the_forward_pass():
+    x = np.random.default_rng(0).uniform(0.5, 1.5, (300, 4))
+    y = np.column_stack([x.prod(1), x[:, 0]])
+    model = jaxkan.fit(
+        jaxkan.KAN([4, (1, [4]), 2], grid=2, rngs=nnx.Rngs(0)), x, y, restarts=1, epochs=30
+    ).model
+    formula = jaxkan.to_formula(
+        jaxkan.fix_edge(model, x, (1, 1, 0), "linear"), x, y, library=("linear", "x^2")
+    )
+    for values in (by_sympy(formula, x), by_source(formula, x), formula.model(x)):
+        np.testing.assert_allclose(values, formula(x), atol=2e-3)
+    texts = [text.get_text() for text in jaxkan.plot(formula.model, x).axes[0].texts]
+    plt.close("all")
+    assert "\N{MULTIPLICATION SIGN}" in texts and "linear" in texts
+
+
+def test_small_coefficients_survive_rounding():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    y = 1.2345e-4 * x[:, 0] + 2 * x[:, 1]
+    assert jaxkan.to_formula(additive(x, y), x, y, names=("a", "b")).text(3) == "0.000123*a + 2*b"
+
+
+def test_names_are_data(trained, toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame(toy[0], columns=["open('made', 'w')\n$\\bad{", "lambda"])
+    formula = jaxkan.to_formula(trained, frame, toy[1])
+    assert [symbol.name for symbol in formula.symbols] == list(frame.columns)
+    np.testing.assert_allclose(by_source(formula, toy[0]), formula(frame), atol=1e-10)
+    assert r"\$\textbackslash{}bad\{" in formula.latex()
+    jaxkan.plot(trained, frame).savefig("plot.png")
+    plt.close("all")
+    assert [path.name for path in tmp_path.iterdir()] == ["plot.png"]
+
+
+def test_fixing_freeing_and_training_on(trained, toy):
+    x, y = toy
+    assert jaxkan.candidates(trained, x, (0, 0, 0))[0].name == "sin"
+    assert jaxkan.candidates(trained, x, (1, 0, 0), ("linear", "exp"))[0].r2 > 0.99999
+    fixed = jaxkan.fit(jaxkan.fix_edge(trained, x, (0, 1, 0), "x^2"), x, y).model
+    assert [term.function.name for term in fixed.layers[0].terms] == ["x^2"]
+    freed = jaxkan.free_edge(pickle.loads(pickle.dumps(fixed)), x, (0, 1, 0))
+    assert not freed.layers[0].terms
+    np.testing.assert_allclose(jaxkan.predict(freed, x)[:, 0], y, atol=0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"learning_rate": 0.3, "steps": 200}])
+def test_training_on_after_snapping_to_roots_and_logs_gives_no_nan(options):
+    x = np.random.default_rng(0).uniform(1e-3, 1, (300, 2))
+    y = np.log(x[:, 0]) + np.sqrt(x[:, 1])
+    formula = jaxkan.to_formula(additive(x, y), x, y, library=("log", "sqrt"))
+    result = jaxkan.fit(formula.model, x, y, **options)
+    assert formula.error < 1e-9 and result.status != "diverged" and np.isfinite(result.model(x)).all()
+
+
+def test_a_users_own_function_is_used_and_saved_by_name(tmp_path):
+    own = jaxkan.Function("softplus", lambda m, x: m.log(1 + m.exp(x)))
+    x = np.linspace(-3, 3, 200)[:, None]
+    formula = jaxkan.to_formula(additive(x, own(2 * x)), x, own(2 * x), library=("sin", own))
+    assert formula.error < 1e-9
+    jaxkan.save(formula.model, tmp_path / "own")
+    with pytest.raises(ValueError, match="softplus"):
+        jaxkan.load(tmp_path / "own")
+    np.testing.assert_array_equal(jaxkan.load(tmp_path / "own", functions=[own])(x), formula.model(x))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"library": ["sine"]}, "not a known function"),
+        ({"library": []}, "empty"),
+        ({"names": ["a", "a"]}, "different names"),
+        ({"loss": "l1"}, "loss"),
+    ],
+)
+def test_bad_arguments_are_named(trained, toy, options, message):
+    with pytest.raises(ValueError, match=message):
+        jaxkan.to_formula(trained, *toy, **options)
