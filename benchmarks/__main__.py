@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks import UsageError, environments, suites
 
 
-def main(argv: Sequence[str]) -> int:
-    """Run one command and return its exit status."""
+def parser(argv: Sequence[str] = ()) -> argparse.ArgumentParser:
+    """The options of the suite that `argv` names, or of all."""
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run one benchmark suite.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="SUITE")
     environments.add_setup_arguments(commands.add_parser("setup", help="Create the peers' environments."))
@@ -30,7 +30,12 @@ def main(argv: Sequence[str]) -> int:
         command.set_defaults(run=suite.run)
         if hasattr(suite, "add_arguments"):
             suite.add_arguments(command)
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    args = parser(argv).parse_args(argv)
     try:
         if args.command == "setup":
             return environments.setup(args)

@@ -59,14 +59,42 @@ def features(x: Array, knots: Array, settings: Settings) -> Array:
     """All that an edge is linear in: its input's basis, then the base activation. (in, F, batch)."""
     if namespace(x, knots) is np:
         return host_features(x, knots, settings)[0]
-    return _device_features(x, knots, stored(BASES[settings.base](x)), settings.degree, False)
+    return _device_features(x, knots, settings, 0)
 
 
-@functools.partial(_in_one_piece, static_argnums=(3, 4))
-def _device_features(x: Array, knots: Array, base: Array, degree: int, slopes: bool) -> Array:
-    rows = _splines.basis(x, knots, degree, slopes)
+def _base(x: Array, settings: Settings, order: int) -> Array:
+    """The base activation's derivative of this order."""
+
+    def derivative(x: Array, order: int) -> Array:
+        if not order:
+            return BASES[settings.base](x)
+        return jax.jvp(lambda x: derivative(x, order - 1), (x,), (jnp.ones_like(x),))[1]
+
+    return stored(derivative(x, order))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+@functools.partial(_in_one_piece, static_argnums=(2, 3))
+def _device_features(x: Array, knots: Array, settings: Settings, order: int) -> Array:
+    rows = _splines.basis(x, knots, settings.degree, order)
     # A select stays within the kernel that builds the rows; a concatenation would copy them.
-    return jnp.where(np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1, base[:, None], rows)
+    is_last = np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1
+    return jnp.where(is_last, _base(x, settings, order)[:, None], rows)
+
+
+def _along(slopes: Array, tangent: Array) -> Array:
+    """(in, F, batch) times (in, batch)."""
+    if tangent.shape[1] == 1:
+        # One row is what `vmap` shows. The transpose is a sum, which XLA runs slowly before an axis of 1.
+        return (slopes[..., 0] * tangent)[..., None]
+    return slopes * tangent[:, None]
+
+
+@_device_features.defjvp
+@usual_promotion()
+def _device_features_jvp(settings: Settings, order: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    slopes = _device_features(*primals, settings, order + 1)
+    return _device_features(*primals, settings, order), _along(slopes, tangents[0])
 
 
 def host_features(x: Array, knots: Array, settings: Settings, slopes: bool = False) -> list[np.ndarray]:
@@ -89,12 +117,6 @@ def contract(weight: Array, rows: Array, settings: Settings) -> Array:
         precision=settings.precision,
         preferred_element_type=rows.dtype,
     )
-
-
-def _base(x: Array, settings: Settings) -> tuple[Array, Array]:
-    """The base activation and its slope."""
-    value, slope = jax.jvp(BASES[settings.base], (x,), (jnp.ones_like(x),))
-    return stored(value), stored(slope)
 
 
 def _interval(x: Array, knots: Array) -> Array:
@@ -154,7 +176,7 @@ def _local_edges(
     """The value and the slope of every edge: (out, in, batch) each."""
     table = stored(_splines.polynomials(weight[..., :-1], knots, settings.degree))
     value, slope = _splines.horner(_look_up(table, x, knots, place.interval), place.along)
-    base, base_slope = _base(x, settings)
+    base, base_slope = _base(x, settings, 0), _base(x, settings, 1)
     value = value + place.outside * slope + weight[..., -1:] * base
     return value, slope * place.unit + weight[..., -1:] * base_slope
 
@@ -177,7 +199,7 @@ def _local_weight_tangent(tangent: Array, knots: Array, x: Array, place: _Place,
     first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
     rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
     rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)
-    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], _base(x, settings)[0], settings)
+    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], _base(x, settings, 0), settings)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
@@ -210,8 +232,7 @@ def _evaluate_jvp(settings: Settings, route: Route, primals: Any, tangents: Any)
         if route.local_value:
             parts.append((slopes * jnp.stack([d_x] * len(slopes))).sum(1))
         else:
-            slopes = _device_features(x, knots, _base(x, settings)[1], settings.degree, True)
-            parts.append(contract(weight, slopes * d_x[:, None], settings))
+            parts.append(contract(weight, _along(_device_features(x, knots, settings, 1), d_x), settings))
     return value, functools.reduce(jnp.add, parts) if parts else jnp.zeros_like(value)
 
 

@@ -60,19 +60,24 @@ def clamp(x: Array, knots: Array) -> Array:
     return stored(xp.where(x < low, low, xp.where(x < high, x, xp.where(x > high, high, x) - nudge)))
 
 
-def basis(x: Array, knots: Array, degree: int, slopes: bool = False) -> Array:
-    """Every basis function at `x`, or its derivative, then a row of zeros: (in, grid + degree + 1, batch)."""
+def basis(x: Array, knots: Array, degree: int, order: int = 0) -> Array:
+    """Every basis function's derivative of this order, then a row of zeros: (in, grid + degree + 1, batch)."""
     t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
     inside = clamp(x, knots)
     gaps = [inside[:, None] - knot for knot in t]
-    if slopes:
-        last = [degree] * len(t)
-    else:
+    if order == 0:
         # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
         far = stored(inside + degree * (x - inside))[:, None]
         last = [far - knot for knot in t]
-    past = [inside[:, None] >= knot for knot in t]
-    return _cox_de_boor(past, lambda p, m: gaps[m] if p < degree else last[m], reciprocal, degree)
+    else:
+        # A tangent line has a slope, but no higher derivative.
+        curved = (x >= knots[:, :1]) & (x <= knots[:, -1:]) & (order <= degree)
+        last = [degree if order == 1 else degree * curved[:, None].astype(x.dtype)] * len(t)
+
+    def gap(p: int, m: int) -> Array:
+        return last[m] if p == degree else gaps[m] if p <= degree - order else p
+
+    return _cox_de_boor([inside[:, None] >= knot for knot in t], gap, reciprocal, degree)
 
 
 def _taylor(knots: Array, degree: int) -> Array:

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 from pathlib import Path
 
@@ -210,7 +211,7 @@ def mutate(rng, text):
 def test_damaged_files_give_a_result_or_a_clear_error(read):
     rng = random.Random(0)
     results = []
-    for _ in range(1000):
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", 1000))):
         try:
             results += read(mutate(rng, rng.choice([*WITH_ERRORS, *WITH_SHOTS, *ZERO_PLUS_I, SWEEP])))
         except ValueError as error:
