@@ -19,4 +19,4 @@ panels = {"fit": sparse, "prune": pruned, f"${formula.latex()}$": formula.model}
 for ax, (title, model) in zip(figure.subplots(1, 3, width_ratios=(10, 6, 6)), panels.items(), strict=True):
     jaxkan.plot(model, x, names=formula.names, ax=ax)
     ax.set_title(title)
-figure.savefig(Path(__file__).with_suffix(".png"), dpi=130)
+figure.savefig(Path(__file__).with_suffix(".png"), dpi=130, bbox_inches="tight")

@@ -99,12 +99,27 @@ def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, la
     return network
 
 
+def _extremes(x: np.ndarray) -> np.ndarray:
+    """The rows that hold each column's least and greatest value, found a block at a time."""
+    flat = x.reshape(len(x), -1)
+    step = max((1 << 18) // flat.shape[1], 256)
+    if len(flat) <= step:
+        return np.unique([flat.argmin(0), flat.argmax(0)])
+    rows = np.concatenate([at + _extremes(flat[at : at + step]) for at in range(0, len(flat), step)])
+    return rows[np.unique([flat[rows].argmin(0), flat[rows].argmax(0)])]
+
+
+def spread_rows(size: int, count: int, *covered: np.ndarray) -> np.ndarray:
+    """The numbers of about `count` of `size` rows, with those at the extremes of the `covered` arrays."""
+    if size <= count:
+        return np.arange(size)
+    drawn = np.random.default_rng(0).choice(size, count, replace=False)
+    return np.unique(np.concatenate([drawn, *map(_extremes, covered)]))
+
+
 def representative(x: np.ndarray, count: int) -> np.ndarray:
     """About `count` rows from all over `x`, with those that hold each column's extremes."""
-    if len(x) <= count:
-        return x
-    drawn = np.random.default_rng(0).choice(len(x), count, replace=False)
-    return x[np.unique(np.concatenate([drawn, x.argmin(0), x.argmax(0)]))]
+    return x[spread_rows(len(x), count, x)]
 
 
 def _move(model: Model, x: Any, grid: int | None) -> Model:

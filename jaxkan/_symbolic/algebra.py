@@ -15,26 +15,24 @@ from jaxkan._functions import FUNCTIONS, Function
 from jaxkan._network import Network
 
 _ONE = sympy.S.One
-# A constant this far below the numbers that it is the difference of is rounding error.
-_ROUNDING = 1e-13
 
 Sum = dict[Any, float]
 """A linear combination: each SymPy factor's coefficient, with the constant under the factor 1."""
 
 
-def _combine(*parts: tuple[float, Sum]) -> Sum:
+def _combine(*parts: tuple[float, Sum], rounding: float = 1e-13) -> Sum:
     total: Sum = {}
     size: Sum = {}
     for scale, part in parts:
         for factor, coefficient in part.items():
             total[factor] = total.get(factor, 0.0) + scale * coefficient
             size[factor] = size.get(factor, 0.0) + abs(scale * coefficient)
-    return {factor: value for factor, value in total.items() if abs(value) > _ROUNDING * size[factor]}
+    return {factor: value for factor, value in total.items() if abs(value) > rounding * size[factor]}
 
 
 def _expression(terms: Sum) -> Any:
     def product(factor: Any, coefficient: float) -> Any:
-        unit = abs(abs(coefficient) - 1) < _ROUNDING
+        unit = abs(abs(coefficient) - 1) < 1e-13
         return (sympy.Integer(round(coefficient)) if unit else sympy.Float(coefficient)) * factor
 
     return sympy.Add(*(product(factor, coefficient) for factor, coefficient in terms.items()))
@@ -48,7 +46,7 @@ def _power(function: Function) -> float | None:
     return round(float(powers[0]), 9) if np.ptp(powers) < 1e-9 and function in FUNCTIONS.values() else None
 
 
-def _apply(function: Function, argument: Sum) -> Sum:
+def _apply(function: Function, argument: Sum, rounding: float) -> Sum:
     if function == FUNCTIONS["linear"]:
         return argument
     shift = argument.get(_ONE, 0.0)
@@ -61,7 +59,7 @@ def _apply(function: Function, argument: Sum) -> Sum:
     elif function == FUNCTIONS["sin"]:
         turns, sign = round(shift / math.pi), math.copysign(1, lead)
         argument, scale = (
-            _combine((sign, argument), (-sign * math.pi * turns, {_ONE: 1})),
+            _combine((sign, argument), (-sign * math.pi * turns, {_ONE: 1}), rounding=rounding),
             sign * (-1) ** turns,
         )
     elif function == FUNCTIONS["log"]:
@@ -93,20 +91,24 @@ def _product(factors: Sequence[Sum]) -> Sum:
     return {sympy.Mul(*scaled): math.prod(leads)}
 
 
-def expressions(network: Network, symbols: Sequence[Any]) -> tuple[Any, ...]:
-    """Each output of a host network that has no splines left."""
+def expressions(network: Network, symbols: Sequence[Any], rounding: float = 1e-13) -> tuple[Any, ...]:
+    """Each output of a host network that has no splines left.
+
+    A constant that is `rounding` times the numbers that it is the difference of counts as 0.
+    """
     nodes: list[Sum] = [{symbols[column]: 1.0} for column in network.columns or range(len(symbols))]
     for layer in network.layers:
         parts: list[list[tuple[float, Sum]]] = [[(bias, {_ONE: 1.0})] for bias in layer.bias.tolist()]
         for n, (i, o, function) in enumerate(layer.terms):
             (a, b, c), (center, gain) = layer.constants[n].tolist(), layer.scaling[:, i].tolist()
             argument = _combine((a * gain, nodes[i]), (b, {_ONE: 1}), (-a * gain * center, {_ONE: 1}))
-            if abs(argument.get(_ONE, math.inf)) < _ROUNDING * abs(a):
+            if abs(argument.get(_ONE, math.inf)) < rounding * abs(a):
                 del argument[_ONE]
-            parts[o].append((c, _apply(function, argument)))
-        sums = [_combine(*part) for part in parts]
+            parts[o].append((c, _apply(function, argument, rounding)))
+        sums = [_combine(*part, rounding=rounding) for part in parts]
         nodes = [_product([sums[row] for row in group]) for group in layer.groups]
     pairs = zip(nodes, network.scaling.T.tolist(), strict=True)
     return tuple(
-        _expression(_combine((spread, node), (offset, {_ONE: 1}))) for node, (offset, spread) in pairs
+        _expression(_combine((spread, node), (offset, {_ONE: 1}), rounding=rounding))
+        for node, (offset, spread) in pairs
     )

@@ -94,6 +94,8 @@ class Formula:
         """The expressions with each constant at `digits` significant digits, for display."""
         import sympy
 
+        from jaxkan._symbolic.algebra import expressions
+
         def short(number: Any) -> Any:
             value = float(f"{float(number):.{digits}g}")
             return (
@@ -102,10 +104,10 @@ class Formula:
                 else sympy.Float(value, digits)
             )
 
-        _checks.integer("digits", digits, 1, 17)
-        return [
-            e.xreplace({number: short(number) for number in e.atoms(sympy.Float)}) for e in self.expressions
-        ]
+        shown = expressions(
+            self._network, self.symbols, 10.0 ** -min(_checks.integer("digits", digits, 1, 17) + 3, 13)
+        )
+        return [e.xreplace({number: short(number) for number in e.atoms(sympy.Float)}) for e in shown]
 
     def text(self, digits: int = 4) -> str:
         """One line for each output."""

@@ -11,7 +11,7 @@ from jaxkan import _checks
 from jaxkan._arrays import to_host
 from jaxkan._attribution import edge_moments
 from jaxkan._functions import FUNCTIONS
-from jaxkan._grids import finite_inputs
+from jaxkan._grids import finite_inputs, spread_rows
 from jaxkan._modules import KAN, to_model, to_network
 from jaxkan._network import Network
 from jaxkan._pruning import keep_edges
@@ -202,10 +202,7 @@ def _sample(network: Network, rows: Rows, count: int) -> Rows:
     """About `count` rows, with those at the extremes of every node: a term must be defined on them."""
     if len(rows.x) <= count:
         return rows
-    ends = [find(z, axis=1) for z in finite_inputs(network, rows.x) for find in (np.argmin, np.argmax)]
-    return rows.pick(
-        np.unique(np.concatenate([np.random.default_rng(0).choice(len(rows.x), count, replace=False), *ends]))
-    )
+    return rows.pick(spread_rows(len(rows.x), count, *(z.T for z in finite_inputs(network, rows.x))))
 
 
 def to_formula(

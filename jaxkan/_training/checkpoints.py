@@ -135,7 +135,7 @@ class Checkpoints:
         """Start writing in the background. Orbax gives a step its name only once it is whole."""
         if at.step <= self._saved:
             return
-        records = at.records[: self._count]
+        records, self._saved = at.records[: self._count], at.step
         trees: list[Any] = [at.state, *(record.kept for record in records)]
         if len(at.records) > 1:
             parts = [slice(self._count), *(slice(record.place, record.place + 1) for record in records)]
@@ -147,7 +147,6 @@ class Checkpoints:
         self._manager.save(
             at.step, args=args.Composite(arrays=args.PyTreeSave(arrays), past=args.JsonSave(past))
         )
-        self._saved = at.step
 
     def resume(self, first: Snapshot, place: Callable[[Any], Any]) -> Snapshot:
         """The latest snapshot, laid out on today's devices by `place`; `first` if there is none."""

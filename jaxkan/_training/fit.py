@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import cast, to_host
-from jaxkan._grids import representative
+from jaxkan._grids import spread_rows
 from jaxkan._modules import KAN, KANLayer, to_model, to_network
 from jaxkan._network import Network, identity_scaling
 from jaxkan._training import choices, full_batch, minibatch, start
@@ -58,8 +58,8 @@ def _sample(network: Network, data: Data, mesh: Mesh | None) -> Rows:
         padded = (np.resize(array, (counts.max(), *array.shape[1:])) for array in sample)
         sample = Rows(*(_sharding.from_each_host(array, mesh)[real] for array in padded))
     most = min(max((1 << 19) // sum(layer.shape.inputs for layer in network.layers), 1024), 8192)
-    step = -(-len(sample.x) // most)
-    return Rows(*(array[::step] for array in sample))
+    index = spread_rows(len(sample.x), most, sample.x, sample.y)
+    return Rows(*(array[index] for array in sample))
 
 
 def _members(
@@ -69,13 +69,10 @@ def _members(
     network = _sharding.fetch(network)
     sample, rng = _sample(network, data, options.mesh), np.random.default_rng(seed)
     scaling, unit = start.output_scales(network, sample, options.loss)
-    x = (
-        representative(data.x, 8192)
-        if isinstance(data, Table) and options.optimizer in ("lm", "lbfgs")
-        else sample.x
-    )
     starts = [network, *(cast(start.redraw(network, rng), network.dtype) for _ in range(count - 1))]
-    prepared = (start.prepare(one, x, scaling, options.stages[0], options.update_grids) for one in starts)
+    prepared = (
+        start.prepare(one, sample.x, scaling, options.stages[0], options.update_grids) for one in starts
+    )
     return [Member(network, ready, unit, data, sample, validation, seed) for ready in prepared]
 
 
@@ -180,8 +177,6 @@ def fit(
     if held_out is None and isinstance(data, Table) and choices.needs_guard(network, data, options, solver):
         order, guard = np.random.default_rng(seed).permutation(len(data)), True
         held_out, data = map(data.subset, np.split(order, [min(len(data) // 6, 10_000)]))
-    if solver in ("lm", "lbfgs"):
-        options.optimizer = solver
     members = _members(network, data, held_out, seed, options, count)
     first = members[0]
     with progress_bar(progress) as report:

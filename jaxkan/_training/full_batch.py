@@ -66,6 +66,16 @@ class _Run:
             if np.isfinite(held_out) and (self.best is None or held_out + extra < self.best[0]):
                 self.best = held_out + extra, network
 
+    def loosened(self, options: Options, rows: Rows, validation: Rows | None, steps: int) -> "_Run":
+        """The run after a second try with rougher curves, if that is clearly better."""
+        if self.status != "diverged" and (solver := self.solver.loosened()):
+            trial = _Run(self.network, solver, list(self.checks), best=self.best)
+            trial.advance(options, rows, validation, None, min(2 * solver.stretch, steps))
+            if trial.score < 0.5 * self.score:
+                trial.advance(options, rows, validation, None, steps)
+                return trial
+        return self
+
     def thinned(
         self, options: Options, rows: Rows, validation: Rows | None, steps: int, tries: int = 8
     ) -> "_Run":
@@ -116,7 +126,9 @@ def train(
     report: Report,
 ) -> Outcome:
     """Race the host networks `starts`, dropping the worse ones as they go, and finish the best."""
-    runs = [_Run(network, solver()) for network in starts]
+    # Every third start may be rough from the first step.
+    solvers = [(n % 3 == 2 and solver().loosened()) or solver() for n in range(len(starts))]
+    runs = [_Run(*pair) for pair in zip(starts, solvers, strict=True)]
     finite_inputs(starts[0], rows.x)
     stretch = runs[0].solver.stretch
     most = options.epochs or options.steps or stretch * runs[0].solver.stretches
@@ -147,9 +159,10 @@ def train(
                     1 if last else len(runs) - 1, few, grid, most // 2 + 1 if stage else most, done, not stage
                 )
             if len(runs) == 1:
-                if few is not rows:
+                if raced and few is not rows:
                     runs[0].steps_on_grid, runs[0].score = 0, math.inf
                 race(1, rows, grid, most, done, last and (stage > 0 or not raced))
+                runs[0] = runs[0].loosened(options, rows, validation, most)
             for run in runs:
                 run.steps_on_grid = 0
     except KeyboardInterrupt:

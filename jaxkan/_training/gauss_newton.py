@@ -90,7 +90,7 @@ class Problem:
     def matrix(self, forms: list[np.ndarray]) -> np.ndarray:
         """Each layer's forms for its inputs, (in, F, F), as one matrix for points."""
         matrix = np.zeros((self.size, self.size))
-        for form, (_, inputs), (splines, _, _) in zip(forms, self._edges, self.parts, strict=True):
+        for form, (_, inputs), (splines, _, _) in zip(forms, self._edges, self.parts, strict=False):
             at = np.arange(splines.start, splines.stop).reshape(-1, form.shape[-1])
             matrix[at[:, :, None], at[:, None]] = form[inputs]
         return matrix

@@ -48,6 +48,9 @@ class Lbfgs:
         self._loss, self._unit, self._dtype = options.loss, unit.astype(dtype), dtype
         self.smoothness = options.smoothness or 0.0
 
+    def loosened(self) -> None:
+        """Its smoothness is the user's."""
+
     def measure(self, network: Network, rows: Rows) -> float:
         network, rows = cast((network, rows), self._dtype)
         return float(compiled(weighted_loss, 2)(self._loss, None, network, self._unit, rows))

@@ -1,5 +1,6 @@
 """Levenberg-Marquardt on a network, with its smoothness set by the evidence."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from jaxkan._training.losses import Rows
 from jaxkan._training.options import Options
 from jaxkan._training.penalties import Penalty
 
-_FIRST_SMOOTHNESS = 1e-3
+_FIRST_SMOOTHNESS, _LOOSE_SMOOTHNESS = 1e-3, 1e-8
+# Fewer rows say nothing about their noise, and are taken as exact.
+_FEWEST_ROWS = 10
 # The evidence treats the network as linear in its weights, which understates how far it can bend to noise.
 _CAUTION = 2
 
@@ -28,12 +31,23 @@ class Levenberg:
         self._adapts = options.smoothness is None
         self.smoothness = _FIRST_SMOOTHNESS if options.smoothness is None else options.smoothness
 
+    def loosened(self) -> "Levenberg | None":
+        """A copy that allows far rougher curves, if the smoothness is ours to set and is not low already.
+
+        The evidence can settle on calling fine detail noise, and only a new start finds that it is not.
+        """
+        if not self._adapts or self.smoothness < 1e-6:
+            return None
+        other = copy.copy(self)
+        other.smoothness = max(_LOOSE_SMOOTHNESS, self._least)
+        return other
+
     @staticmethod
     def seconds(network: Network, rows: int) -> float:
         """Roughly what one step takes on two cores. Budgets use this, not the clock, so that runs repeat."""
         size, nodes = network.size, sum(layer.shape.inputs for layer in network.layers)
         per_row = 1e-7 * nodes + network.out_features * size * (1e-9 + size * 1.5e-11)
-        return 2e-4 * len(network.layers) + rows * per_row + 1e-11 * size**3
+        return 2e-4 * len(network.layers) + rows * per_row + size**2 * (2e-8 + 2e-11 * size)
 
     def measure(self, network: Network, rows: Rows) -> float:
         problem = Problem(network, rows, self._loss, self._unit)
@@ -44,11 +58,7 @@ class Levenberg:
     ) -> tuple[Network, float, float, int]:
         """The network after at most `steps`, its loss, that expected on new rows, and the steps taken."""
         problem = Problem(network, rows, self._loss, self._unit)
-        rough = (
-            problem.matrix([term.roughness for term in terms])
-            if self.smoothness
-            else 0 * np.eye(problem.size)
-        )
+        rough = problem.matrix([2 * term.roughness for term in terms] if self.smoothness else [])
         sparse = terms[0].variance is not None
         variance = problem.matrix([term.variance for term in terms]) if sparse else None
         last: list[Any] = []
@@ -61,13 +71,13 @@ class Levenberg:
 
         def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient, matrix = problem.linearize(point)
-            forms = 2 * rough
+            forms = rough
             gradient += forms @ point
             if sparse:
                 pairs = zip(terms, problem.network.layers, strict=True)
                 slopes, bends = zip(*(term.parabolas(layer.weight) for term, layer in pairs), strict=True)
                 gradient += problem.spread(slopes) * (variance @ point)
-                forms += problem.spread(bends)[:, None] * variance
+                forms = rough + problem.spread(bends)[:, None] * variance
             last[:] = matrix, forms
             return gradient, matrix + forms
 
@@ -80,11 +90,14 @@ class Levenberg:
         self._damping = min(max(found.damping, 1e-14), 1e-2)
         count = len(rows.x) * (1 if self._loss.kind == "multiclass" else network.out_features)
         left = max(1 - freedom / count, 1e-3)
+        if len(rows.x) < _FEWEST_ROWS:
+            self.smoothness = _LOOSE_SMOOTHNESS if self._adapts else self.smoothness
+            return problem.network, loss, loss, found.steps
         if self._adapts and np.isfinite(loss):
             # MacKay's update: the prior's weight at which the data are most probable.
             noise = loss / left if self._loss.kind == "mse" else 0.5
             wanted = _CAUTION * max(freedom - network.out_features, 0.5) * noise / count
-            change = wanted / max(found.point @ rough @ found.point, 1e-300)
+            change = wanted / max(found.point @ rough @ found.point / 2, 1e-300)
             self.smoothness = float(np.clip(self.smoothness * np.clip(change, 0.01, 10), self._least, 1e3))
         # Generalised cross-validation, or Akaike's criterion.
         mse = self._loss.kind == "mse"

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,8 +26,10 @@ def _thread_pools() -> Any:
 
 
 def threads_for(size: int) -> Any:
-    """A context with one BLAS thread for few parameters, where more would spend their time waiting."""
-    return _thread_pools().limit(limits=1, user_api="blas") if size < 500 else contextlib.nullcontext()
+    """A context with few BLAS threads. They wait by spinning, so more than the free cores cost tenfold."""
+    pools = _thread_pools().select(user_api="blas")
+    allowed = min((pool["num_threads"] for pool in pools.info()), default=1)
+    return pools.limit(limits=1 if size < 500 else min(allowed, max((os.cpu_count() or 1) // 2, 1)))
 
 
 def minimize(
@@ -44,7 +47,7 @@ def minimize(
     Args:
         objective: The value at a point. NaN counts as too high.
         linearize: The gradient and a positive semidefinite Hessian, at the point that `objective`
-            was last given.
+            was last given. The Hessian is overwritten.
         point: Where to start.
         steps: The most steps.
         damping: The initial weight of a step's squared length.
@@ -58,11 +61,13 @@ def minimize(
         gradient, hessian = linearize(point)
         if not (np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Minimum(point, value, damping, step, True)
-        length = hessian.diagonal() + 1e-9 * hessian.diagonal().max() if scaled else np.ones(len(point))
+        diagonal = hessian.diagonal().copy()
+        length = diagonal + 1e-9 * diagonal.max() if scaled else np.ones(len(point))
         for attempt in range(1, 12):
             with contextlib.suppress(np.linalg.LinAlgError):
                 # NumPy factorises, since SciPy has a second BLAS whose threads would fight the first's.
-                factor = np.linalg.cholesky(hessian + np.diag(damping * length)).T
+                np.fill_diagonal(hessian, diagonal + damping * length)
+                factor = np.linalg.cholesky(hessian).T
                 move = -dtrsv(factor, dtrsv(factor, gradient, trans=1))
                 gain = value - (trial := objective(moved := point + move))
                 if gain > 0:

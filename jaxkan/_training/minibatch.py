@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +25,8 @@ from jaxkan._training.tables import Table
 
 # A loss this many times its first size has blown up, even if it is still finite.
 _BLOW_UP = 1000
+# Steps keep their size when a hidden node's values shrink, and would throw it far off a narrow grid.
+_LEAST_RANGE = 2.0
 # Under guard, the first and the last smoothness, times the number of rows.
 _STIFF, _SUPPLE = 3000, 0.3
 
@@ -67,6 +69,9 @@ class _Loop:
         self.validation = Validation(self.plan, network, tables) if tables else None
         data, seeds = [member.data for member in members], [member.seed for member in members]
         held_out = self.validation.rows if self.validation else 0
+        self.fresh = all(start.is_fresh(member.model) for member in members)
+        # On few rows a rougher model often wins by luck, so under guard it has to win clearly.
+        self.margin = 1 - min(6 / held_out, 0.25) if guarded else 1.0
         self.schedule = schedule(self.plan, network, data, seeds, options, held_out)
 
     def place(self, tree: Any) -> Any:
@@ -86,7 +91,7 @@ class _Loop:
         else:
             moments = compiled(step.initial_moments, 1)(self.plan, network)
         state = State(network, moments, unit)
-        scores = np.nan_to_num(self.validate(state), nan=math.inf, posinf=math.inf)
+        scores = np.full(len(own), math.inf) if self.fresh else np.fmin(self.validate(state), math.inf)
         return Snapshot(0, state, [Record(network, n, score) for n, score in enumerate(scores.tolist())])
 
     def validate(self, state: State) -> np.ndarray:
@@ -101,26 +106,27 @@ class _Loop:
         data, total = self.members[0].data, self.schedule.total
         if not (self.guarded and isinstance(data, Table) and total) or self.options.smoothness is not None:
             return self.options.smoothness or 0.0
+        if not self.fresh:
+            return _SUPPLE / len(data)
         return _STIFF / len(data) * (_SUPPLE / _STIFF) ** min(step / (0.7 * total), 1)
 
     def renew(self, at: Snapshot) -> tuple[State, list[Penalty]]:
         """The state with its knots moved, if it is time, and the penalties for the next stretch."""
         options, state = self.options, at.state
-        grid, opens = (
-            options.stages[self.schedule.stage(at.step)],
-            self.schedule.stage_span(at.step)[0] == at.step,
-        )
-        move = options.update_grids and self.schedule.moves_knots(at.step)
-        smoothness = self.smoothness(at.step)
-        if not (options.sparsity or smoothness or (at.step and (move or opens))):
+        grid = options.stages[self.schedule.stage(at.step)]
+        opens = 0 < at.step == self.schedule.stage_span(at.step)[0]
+        move = at.step > 0 and options.update_grids and self.schedule.moves_knots(at.step)
+        smoothness, looks = self.smoothness(at.step), options.sparsity or move or opens
+        if not (looks or smoothness):
             return state, [Penalty()] * len(state.network.layers)
         stacked, renewed = to_host(_sharding.fetch(state.network)), []
         for n, member in enumerate(self.members):
+            network, x = _member(stacked, n), member.sample.x
             try:
-                network, seen = start.follow(_member(stacked, n), member.sample.x, grid, move)
+                network, seen = start.follow(network, x, grid, move, _LEAST_RANGE) if looks else (network, [])
             except ValueError:
                 # It has diverged, which the next check will find if the last did not. Its place stays filled.
-                network, seen = start.follow(member.network, member.sample.x, grid, move)
+                network, seen = start.follow(member.network, x, grid, move)
                 network = network.replace(scaling=network.scaling * math.nan)
             terms = penalties(network, seen, options.sparsity, smoothness)[0]
             renewed.append(_as_member((network, terms), self.dtype))
@@ -145,7 +151,7 @@ class _Loop:
                 elif self.validation is None:
                     # Only the network that a good stretch began with is known to be good.
                     record = record._replace(kept=before.network, place=n, score=float(loss))
-                elif held_out < record.score:
+                elif held_out < (self.margin * record.score if record.score > 0 else record.score):
                     record = record._replace(kept=state.network, place=n, score=float(held_out))
             records.append(record)
         return Snapshot(end, state, records)
@@ -162,12 +168,12 @@ class _Loop:
             results.append(Outcome(_member(fetched[id(stacked)], place), record.checks, status, record.score))
         return results
 
-    def stretches(self, at: Snapshot) -> Any:
+    def stretches(self, at: Snapshot) -> Iterator[Snapshot]:
         """The snapshot after each check from `at` on."""
         feeds = self.schedule.feeds(self.plan, at.step)
         upcoming = next(feeds, None)
         if (peak := self.options.learning_rate) is None:
-            peak = optimizers.FRESH_RATE if start.is_fresh(self.members[0].model) else optimizers.TRAINED_RATE
+            peak = optimizers.FRESH_RATE if self.fresh else optimizers.TRAINED_RATE
         while upcoming and any(record.status == "finished" for record in at.records):
             (before, terms), now, totals = self.renew(at), at.step, np.zeros((len(self.members), 2))
             state = before

@@ -112,9 +112,9 @@ class Stream:
 
     def _checked(self, batches: Iterator[Any]) -> Iterator[Rows]:
         for number, batch in enumerate(batches):
-            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            if not isinstance(batch, tuple | list) or len(batch) not in (2, 3) or np.isscalar(batch[0]):
                 raise ValueError(
-                    f"Batch {number} is a {type(batch).__name__}, but must be (x, y) or (x, y, weight). "
+                    f"Batch {number} must be arrays (x, y) or (x, y, weight), but is {batch!r:.40}. "
                     "To train on arrays, call fit(model, x, y)."
                 )
             if len(batch[0]) and (len(batch) == 2 or np.any(batch[2])):

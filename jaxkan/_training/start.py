@@ -84,11 +84,21 @@ def prepare(network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | No
     return network.replace(layers=tuple(layers), scaling=to_host(cast(scaling, dtype)), fitted=True)
 
 
-def follow(network: Network, x: np.ndarray, grid: int | None, move: bool) -> tuple[Network, list[np.ndarray]]:
-    """The host network on `grid` intervals, with drifted knots moved if `move`; and its layers' inputs."""
+def follow(
+    network: Network, x: np.ndarray, grid: int | None, move: bool, least: float = 0
+) -> tuple[Network, list[np.ndarray]]:
+    """The host network on `grid` intervals, with drifted knots moved if `move`; and its layers' inputs.
+
+    A hidden node's knots do not shrink to a range under `least`.
+    """
     seen = finite_inputs(network, x)
     if move or any(grid not in (None, layer.shape.grid) for layer in network.layers):
-        network = regrid(network, seen, grid, lazy=True)
+        covered = [seen[0]]
+        for layer, z in zip(network.layers[1:], seen[1:], strict=True):
+            half = np.minimum(least, np.ptp(layer.knots, axis=1, keepdims=True) / 1.1) / 2
+            middle = (z.min(1, keepdims=True) + z.max(1, keepdims=True)) / 2
+            covered.append(np.hstack([z, middle - half, middle + half]) if least else z)
+        network = regrid(network, covered, grid, lazy=True)
     return network.replace(fitted=True), seen
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from jaxkan import _checks
+from jaxkan._grids import spread_rows
 from jaxkan._network import Network
 from jaxkan._training.losses import Loss, Rows
 
 SAMPLE_ROWS = 8192
+_LARGE_FILE = 1 << 28
 
 
 def _mapping(array: Any) -> mmap.mmap | None:
@@ -58,7 +60,7 @@ class Table:
             x, y = self._checked(x, y, index)
             # Pages that were read would count as this process's memory until the system ran short.
             for file in (_mapping(self.x), _mapping(self.y)):
-                if file is not None and len(file) > 1 << 28 and hasattr(mmap, "MADV_DONTNEED"):
+                if file is not None and len(file) > _LARGE_FILE and hasattr(mmap, "MADV_DONTNEED"):
                     file.madvise(mmap.MADV_DONTNEED)
         return Rows(x, y, self.shares(index))
 
@@ -67,6 +69,6 @@ class Table:
 
     def sample(self) -> Rows:
         """Rows from all over the table, to set scales and knots by."""
-        if len(self) <= SAMPLE_ROWS:
-            return self.read(np.arange(len(self)))
-        return self.read(np.sort(np.random.default_rng(0).choice(len(self), SAMPLE_ROWS, replace=False)))
+        # Finding the extremes reads everything, which a large file is spared.
+        covered = () if self.on_disk and self.x.nbytes > _LARGE_FILE else (self.x, self.y)
+        return self.read(spread_rows(len(self), SAMPLE_ROWS, *covered))

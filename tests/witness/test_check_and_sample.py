@@ -98,7 +98,8 @@ def test_a_model_gives_an_estimate_only_inside_its_family(run, tmp_path):
         outside, ("ZI is 0.5", "(XX - YY)/2", "needs ZZ", "no quantum state"), strict=True
     ):
         assert guess["probability"] is None and cause in guess["text"]
-    assert run("check data.csv --model m.safetensors", data)[1].count("withheld  ") == 4
+    table = run("check data.csv --model m.safetensors", data)[1].splitlines()[1:6]
+    assert ["withheld" in row for row in table] == [False, True, True, True, True]
 
     jaxkan.save(model, tmp_path / "bare.safetensors")
     assert "which observables" in run("check data.csv --model bare.safetensors")[2]
