@@ -61,7 +61,7 @@ def clamp(x: Array, knots: Array) -> Array:
 
 
 def basis(x: Array, knots: Array, degree: int, order: int = 0) -> Array:
-    """Every basis function's derivative of this order, then a row of zeros: (in, grid + degree + 1, batch)."""
+    """Each basis function's derivative of this order, then a row of zeros: (in, grid + degree + 1, batch)."""
     t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
     inside = clamp(x, knots)
     gaps = [inside[:, None] - knot for knot in t]

@@ -111,9 +111,15 @@ def _add_noise(key: jax.Array, exact: jax.Array, noise: jax.Array) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _draw(key: jax.Array, n: int, family: str) -> tuple[jax.Array, jax.Array]:
     class_key, state_key, _ = jax.random.split(key, 3)
-    # Row i + n/2 takes the class that row i did not: exactly half of each, in random order, with no sort.
-    coins = jax.random.bernoulli(class_key, shape=(-(-n // 2),))
-    return _piecewise(_FAMILIES[family], state_key, jnp.concatenate([coins, ~coins])[:n])
+    half = max(-(-n // 2), 1)
+
+    def states(key: jax.Array, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # Row i + n/2 takes the class that row i did not: exactly half of each, in random order, with no sort.
+        # Each row finds its pair's coin by itself, so that a batch split over devices exchanges nothing.
+        coins = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(class_key, rows % half))[:, 0]
+        return _FAMILIES[family](key, (coins % 2 == 1) ^ (rows >= half))
+
+    return _piecewise(states, state_key, jnp.arange(n))
 
 
 def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, rows: jax.Array) -> Any:
