@@ -80,11 +80,15 @@ def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
     host = to_host(network)
     small = fits_host(network, len(x))
     pieces = [host.trace(x.astype(np.float64))] if small else blocks(cast(network, x.dtype), x, hidden=True)
-    count, totals = 0, [[np.zeros(())] * 4 for _ in network.layers]
+    count, last, totals = 0, 0, [[np.zeros(())] * 4 for _ in network.layers]
     for outputs, seen in pieces:
-        share = len(outputs) / (count := count + len(outputs))
+        # A short last block would compile every layer again.
+        small = small or (len(outputs) < last and fits_host(network, len(outputs)))
+        share = (last := len(outputs)) / (count := count + len(outputs))
         for total, layer, on_host, z in zip(totals, network.layers, host.layers, seen, strict=True):
-            new = _moments(on_host, z) if small else to_host(_device_moments(cast(layer, z.dtype), z))
+            new = (
+                _moments(on_host, to_host(z)) if small else to_host(_device_moments(cast(layer, z.dtype), z))
+            )
             for at in (0, 2):
                 step = new[at] - total[at]
                 total[at] = total[at] + share * step

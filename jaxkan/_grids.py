@@ -16,7 +16,7 @@ Model = TypeVar("Model", KAN, KANLayer)
 EVEN_SHARE = 0.6
 # Room beyond the data, as a share of its range. Hidden values move, and have thin tails.
 INPUT_MARGIN, HIDDEN_MARGIN = 0.01, 0.05
-_SAMPLE_VALUES = 1 << 23
+_SAMPLE_VALUES = 1 << 20
 
 
 def _order_statistics(ordered: np.ndarray, count: int) -> np.ndarray:
@@ -127,7 +127,7 @@ def _move(model: Model, x: Any, grid: int | None) -> Model:
     for layer in network.layers:
         _checks.layer_size(*layer.shape[:2], grid or layer.shape.grid, layer.shape.degree)
     nodes = sum(layer.shape.inputs for layer in network.layers)
-    rows = representative(_checks.rows(network, x), max(_SAMPLE_VALUES // nodes, 1024))
+    rows = representative(_checks.rows(network, x), max(_SAMPLE_VALUES // nodes, 8192))
     moved = to_model(regrid(to_host(network), finite_inputs(network, rows), grid), network.dtype)
     return moved.layers[0] if isinstance(model, KANLayer) else moved
 

@@ -27,7 +27,7 @@ except ImportError as error:
 
 __all__ = ["KANClassifier", "KANRegressor"]
 
-_FEWEST_TO_COMPARE = 50
+_FEWEST_TO_COMPARE, _MOST_TO_COMPARE = 50, 16_000
 
 
 def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
@@ -91,7 +91,8 @@ class _Estimator(BaseEstimator):
                 f"hidden must be 'auto' or the hidden widths, as in (8,), but is {self.hidden!r}."
             )
         if isinstance(self.hidden, str) and len(x) >= _FEWEST_TO_COMPARE and x.shape[1] > 1:
-            test, rest = np.split(np.random.default_rng(seed).permutation(len(x)), [len(x) // 4])
+            order = np.random.default_rng(seed).permutation(len(x))[:_MOST_TO_COMPARE]
+            test, rest = np.split(order, [len(order) // 4])
             deep = (min(max(4, len(x) // 200, 2 * outputs), 2 * x.shape[1] + outputs, max(32, outputs)),)
             targets = y[test].reshape(len(test), -1)
             flat, layered = (
