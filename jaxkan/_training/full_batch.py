@@ -126,8 +126,10 @@ def train(
     report: Report,
 ) -> Outcome:
     """Race the host networks `starts`, dropping the worse ones as they go, and finish the best."""
-    # Every third start may be rough from the first step.
-    solvers = [(n % 3 == 2 and solver().loosened()) or solver() for n in range(len(starts))]
+    # Every third start may be rough from the first step, unless the sparsity needs it smooth.
+    solvers = [
+        (n % 3 == 2 and not options.sparsity and solver().loosened()) or solver() for n in range(len(starts))
+    ]
     runs = [_Run(*pair) for pair in zip(starts, solvers, strict=True)]
     finite_inputs(starts[0], rows.x)
     stretch = runs[0].solver.stretch

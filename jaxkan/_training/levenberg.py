@@ -39,7 +39,7 @@ class Levenberg:
         if not self._adapts or self.smoothness < 1e-6:
             return None
         other = copy.copy(self)
-        other.smoothness = max(_LOOSE_SMOOTHNESS, self._least)
+        other.smoothness, other._least = _LOOSE_SMOOTHNESS, min(self._least, _LOOSE_SMOOTHNESS)
         return other
 
     @staticmethod

@@ -100,7 +100,9 @@ def test_constant_and_discrete_columns_train():
 
 def test_fine_detail_and_tiny_tables_are_not_taken_for_noise():
     x = np.linspace(-1, 1, 400)[:, None]
-    assert rmse(jaxkan.fit(new((1, 1), grid=40), x, np.sin(20 * x)).model, x, np.sin(20 * x)) < 0.01
+    for sparsity in (0, 1e-3):
+        model = jaxkan.fit(new((1, 1), grid=40), x, np.sin(20 * x), sparsity=sparsity).model
+        assert rmse(model, x, np.sin(20 * x)) < 0.01
     corners, xor = [[0, 0], [0, 1], [1, 0], [1, 1]], np.array([0, 1, 1, 0])
     assert rmse(jaxkan.fit(new(), corners, xor).model, corners, xor) < 0.01
 
