@@ -69,9 +69,13 @@ class _Search:
         point, damping, least = problem.pack(network), 1e-3, 4 / len(rows.x)
         loss = problem.value(point)
         # Two sines of nearly one frequency can cancel at any amplitude, so amplitude has a small price.
-        sines = np.zeros(problem.size)
+        # It is relative to the node, or to the first amplitude if edges cancel there already.
+        sines, best = np.zeros(problem.size), (loss, point)
         for layer, parts, sizes in zip(network.layers, problem.parts, problem.sum_variances(), strict=True):
-            sines[parts[2]][2::3] = [(f == FUNCTIONS["sin"]) / (sizes[o] + 1e-12) for _, o, f in layer.terms]
+            sines[parts[2]][2::3] = [
+                (f == FUNCTIONS["sin"]) / (sizes[o] + layer.constants[n, 2] ** 2 / 10 + 1e-12)
+                for n, (_, o, f) in enumerate(layer.terms)
+            ]
 
         def linearize(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient, matrix = problem.linearize(point)
@@ -89,9 +93,10 @@ class _Search:
                 scaled=True,
             )
             loss = problem.value(point)
+            best = (loss, point) if loss < best[0] else best
             if self.misfit(before) - self.misfit(loss) < (0.7 if stuck else 5 * least):
                 break
-        return problem.unpack(point), loss if np.isfinite(loss) else math.inf
+        return problem.unpack(best[1]), best[0] if np.isfinite(best[0]) else math.inf
 
     def attempt(self, fits: list[Fit], steps: int) -> _Choice:
         return self.judge(snap(self.network, self.edges, fits), fits, steps)
@@ -256,9 +261,8 @@ def to_formula(
     price = simplicity * math.log(evidence := min(max(len(x), 8), 10 * _SEARCH_ROWS)) / evidence
 
     with marquardt.threads_for(count * 6):
-        rows = _sample(
-            network, every, max(_SEARCH_ROWS, 60 * count) if loss != "mse" else max(_SEARCH_ROWS, 20 * count)
-        )
+        # A label tells far less than a value does.
+        rows = _sample(network, every, max(_SEARCH_ROWS, 20 * count) * (1 if loss == "mse" else 3))
         problem = Problem(network, rows, kind, unit)
         base, importance = problem.value(point := problem.pack(network)), problem.sensitivities(point)
         edges, curves = sample_edges(

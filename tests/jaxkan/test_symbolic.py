@@ -78,6 +78,18 @@ def test_noise_buys_no_terms_and_a_classifier_gets_logits():
     np.testing.assert_allclose(formula([[0, 0], [1, 0]])[:, 0], [-1, 1], atol=0.2)
 
 
+def test_edges_that_cancel_do_not_spoil_the_refit():
+    x = np.random.default_rng(0).uniform(-1, 1, (3000, 1))
+    labels = np.random.default_rng(1).logistic(size=3000) < 4 * np.cos(3 * x[:, 0])
+    model = jaxkan.KAN([2, 1], grid=12, rngs=nnx.Rngs(0))
+    x = np.hstack([x, x])
+    model = jaxkan.fit(model, x, labels, loss="binary").model
+    curve = 300 * np.sin(np.linspace(0, 3, 16))
+    model.layers[0].weight[...] += np.array([[curve, -curve]], np.float32)
+    formula = jaxkan.to_formula(model, x, labels, loss="binary", library=("linear", "sin"))
+    assert np.mean((formula(x)[:, 0] > 0) == labels) > np.mean((model(x)[:, 0] > 0) == labels) - 0.01
+
+
 def test_products_of_four_and_two_outputs_agree_with_the_forward_pass():
     x = np.random.default_rng(0).uniform(0.5, 1.5, (300, 4))
     y = np.column_stack([x.prod(1), x[:, 0]])

@@ -86,11 +86,19 @@ class Study:
             progress=False,
         )
 
-    def best(self, results: Sequence[jaxkan.FitResult], task: Task) -> tuple[Any, dict[str, Any]]:
-        """The restart with the lowest loss on the validation rows, and its figures."""
+    def ranked(self, functions: Sequence[Any], task: Task) -> list[Any]:
+        """Models or formulas, the one with the lowest loss on the validation rows first."""
         x, y = self.rows(task, "validation")
-        losses = [np.logaddexp(0, jaxkan.predict(r.model, x)[:, 0] * (1 - 2 * y)).mean() for r in results]
-        model = results[int(np.argmin(losses))].model
+
+        def loss(function: Any) -> float:
+            logits = function(x) if isinstance(function, jaxkan.Formula) else jaxkan.predict(function, x)
+            return float(np.logaddexp(0, logits[:, 0] * (1 - 2 * y)).mean())
+
+        return sorted(functions, key=loss)
+
+    def best(self, results: Sequence[jaxkan.FitResult], task: Task) -> tuple[Any, dict[str, Any]]:
+        """The best restart, and its figures."""
+        model = self.ranked([result.model for result in results], task)[0]
         about = {"observables": task.observables, "widths": model.widths, "restarts": len(results)}
         return model, about | self.scores(functools.partial(jaxkan.predict, model), task)
 
@@ -149,8 +157,10 @@ class Study:
             self.fit([task] * GROUP, (4, 2, 1), self.size.short_epochs, GROUP * n)
             for n in range(self.size.restart_groups)
         )
-        model, spline = self.best([result for group in groups for result in group], task)
-        formula = self.formula(model, task, self.size.formula_rows)
+        results = [result for group in groups for result in group]
+        models, spline = self.ranked([result.model for result in results], task), self.best(results, task)[1]
+        snapped = [self.formula(model, task, self.size.formula_rows) for model in models[: len(models) // 2]]
+        formula = self.ranked(snapped, task)[0]
         variants = [Task(tuple(cycled(task.observables, turns))) for turns in (1, 2)]
         x, y = self.rows(task, "validation")
         values = _paper.equation_11(x)
