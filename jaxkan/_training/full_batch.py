@@ -112,9 +112,20 @@ def _without_weakest(network: Network, x: np.ndarray) -> Network | None:
     after = network.layers[index + 1]
     if any(term.input == node for term in after.terms):
         return None
-    weight = after.weight * (np.arange(after.shape.inputs) != node)[:, None]
-    after = after.replace(weight=weight, bias=after.bias + moments[index + 1].edge_mean[:, node])
+    # Idle nodes are masked too, or one of them would take the work over.
+    stays = np.isfinite(working[index]) & (np.arange(after.shape.inputs) != node)
+    splines = after.splines & stays
+    bias = after.bias + (moments[index + 1].edge_mean * (after.splines & ~stays)).sum(1)
+    after = after.replace(weight=after.weight * splines[..., None], bias=bias, mask=splines)
     return network.with_layer(index + 1, after)
+
+
+def _narrowed(network: Network) -> Network:
+    """A fresh network with all but the first node of each hidden layer masked."""
+    for index, layer in enumerate(network.layers[1:], 1):
+        mask = layer.splines & (np.arange(layer.shape.inputs) == 0)
+        network = network.with_layer(index, layer.replace(weight=layer.weight * mask[..., None], mask=mask))
+    return network
 
 
 def train(
@@ -126,11 +137,13 @@ def train(
     report: Report,
 ) -> Outcome:
     """Race the host networks `starts`, dropping the worse ones as they go, and finish the best."""
-    # Every third start may be rough from the first step, unless the sparsity needs it smooth.
-    solvers = [
-        (n % 3 == 2 and not options.sparsity and solver().loosened()) or solver() for n in range(len(starts))
-    ]
-    runs = [_Run(*pair) for pair in zip(starts, solvers, strict=True)]
+    runs = [_Run(network, solver()) for network in starts]
+    # Every third start is of another kind: as narrow as can be under the sparsity, and else rough.
+    for run in runs[2::3]:
+        if options.sparsity:
+            run.network = _narrowed(run.network)
+        else:
+            run.solver = run.solver.loosened() or run.solver
     finite_inputs(starts[0], rows.x)
     stretch = runs[0].solver.stretch
     most = options.epochs or options.steps or stretch * runs[0].solver.stretches
@@ -167,8 +180,11 @@ def train(
                 runs[0] = runs[0].loosened(options, rows, validation, most)
             for run in runs:
                 run.steps_on_grid = 0
+        outcome = runs[0].outcome()
     except KeyboardInterrupt:
-        return min((run.outcome() for run in runs), key=lambda found: found.score)._replace(
-            status="interrupted"
-        )
-    return runs[0].outcome()
+        outcome = min((run.outcome() for run in runs), key=lambda found: found.score)
+        outcome = outcome._replace(status="interrupted")
+    # Silenced nodes are the user's to prune.
+    pairs = zip(outcome.network.layers, starts[0].layers, strict=True)
+    layers = tuple(layer.replace(mask=first.mask) for layer, first in pairs)
+    return outcome._replace(network=outcome.network.replace(layers=layers))

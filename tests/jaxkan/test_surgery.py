@@ -68,6 +68,13 @@ def test_pruning_drops_idle_inputs_but_takes_all_columns():
     assert jaxkan.attribute(small, x).inputs[[0, 2]].tolist() == [0, 0]
 
 
+def test_the_sparsity_finds_the_one_node_that_a_sum_needs(toy):
+    x = toy[0]
+    y = np.sin(np.pi * x[:, 0]) + x[:, 1] ** 2
+    model = jaxkan.fit(jaxkan.KAN([2, 5, 1], rngs=nnx.Rngs(1)), x, y, sparsity=1e-3).model
+    assert model.layers[1].mask is None and jaxkan.prune(model, x).widths == [2, 1, 1]
+
+
 def test_a_harsh_threshold_leaves_a_path_and_folds_in_the_means():
     x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
     y = x[:, 0] ** 3 + x[:, 1] ** 2
