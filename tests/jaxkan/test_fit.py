@@ -201,10 +201,13 @@ def test_many_models_equal_each_alone_and_one_may_diverge(toy):
     results = jaxkan.fit_many([new(seed=seed) for seed in range(3)], xs, ys, **options)
     alone = jaxkan.fit(new(seed=1), xs[1], ys[1], seed=1, **options).model
     np.testing.assert_allclose(outputs(results[1].model, x), outputs(alone, x), atol=5e-3)
-    spoiled = np.where(np.arange(20_000) == 1, 1e30, np.resize(y, 20_000))
+
+    def loss(outputs, y):
+        return (outputs - y) ** 2 * jnp.where(y < 0, jnp.nan, 1)
+
+    spoiled = np.where(np.arange(len(y)) == 300, -1, y)
     with pytest.warns(RuntimeWarning, match="diverged"):
-        many = np.resize(x, (20_000, 2))
-        results = jaxkan.fit_many([new()] * 3, [many] * 3, [spoiled, np.resize(y, 20_000), spoiled], **ADAM)
+        results = jaxkan.fit_many([new()] * 3, [x] * 3, [spoiled, y, spoiled], loss=loss, **ADAM)
     assert [r.status for r in results] == ["diverged", "finished", "diverged"] and rmse(
         results[1].model, x, y
     ) < 0.1
