@@ -1,15 +1,15 @@
 """Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
 
-from jaxkan._attribution import Attribution, attribute
-from jaxkan._export import EdgeSpline, to_bspline
-from jaxkan._files import load, read_metadata, save
-from jaxkan._functions import Function
-from jaxkan._grids import refine, update_grid
 from jaxkan._inference import outside_grid, predict
-from jaxkan._modules import KAN, Buffer, KANLayer, Knots
+from jaxkan._interop.bspline import EdgeSpline, to_bspline
+from jaxkan._interop.files import load, read_metadata, save
+from jaxkan._interop.pykan import from_pykan
+from jaxkan._model.functions import Function
+from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots
 from jaxkan._plots import plot, plot_loss
-from jaxkan._pruning import prune
-from jaxkan._pykan import from_pykan
+from jaxkan._surgery.attribution import Attribution, attribute
+from jaxkan._surgery.grids import refine, update_grid
+from jaxkan._surgery.pruning import prune
 from jaxkan._symbolic.edges import Candidate, candidates, fix_edge, free_edge
 from jaxkan._symbolic.formula import Formula, FormulaTerm
 from jaxkan._symbolic.search import to_formula

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 
 MAX_WIDTH = 1 << 20
 MAX_GRID = 2000

@@ -7,10 +7,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxkan import _checks, _plan, _sharding
+from jaxkan import _checks, _sharding
 from jaxkan._arrays import cast, to_host
-from jaxkan._modules import KAN, KANLayer, to_network
-from jaxkan._network import Network
+from jaxkan._kernels import plan as _plan
+from jaxkan._model.modules import KAN, KANLayer, to_network
+from jaxkan._model.network import Network
 
 
 @jax.jit(static_argnums=(2, 3))

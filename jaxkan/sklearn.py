@@ -10,9 +10,9 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks
-from jaxkan._files import load, save
 from jaxkan._inference import activations, fits_host, predict
-from jaxkan._modules import KAN, Width, to_network
+from jaxkan._interop.files import load, save
+from jaxkan._model.modules import KAN, Width, to_network
 from jaxkan._training.fit import fit
 from jaxkan._training.losses import Loss, log_softmax
 

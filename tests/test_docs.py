@@ -16,7 +16,7 @@ from flax import nnx
 import jaxkan
 import witness
 from benchmarks.__main__ import parser
-from jaxkan._functions import FUNCTIONS
+from jaxkan._model.functions import FUNCTIONS
 from witness.cli import app
 
 ROOT = Path(__file__).parents[1]

@@ -22,7 +22,7 @@ import numpy as np
 
 import witness
 from benchmarks.report import Check, Report, Table
-from witness._pauli import OBSERVABLES, TRANSPOSE_SIGNS, to_density, to_paulis
+from witness.quantum._pauli import OBSERVABLES, TRANSPOSE_SIGNS, to_density, to_paulis
 
 PARTS = ("exact", "noisy", "power", "speed")
 SHARES = {

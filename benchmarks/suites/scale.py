@@ -71,7 +71,7 @@ def stream(rows: int) -> float:
     """Rows a second from the state sampler, once compiled."""
     import jaxkan
     from witness import CORRELATORS
-    from witness._train import stream as states
+    from witness.learning._train import stream as states
 
     def train() -> None:
         jaxkan.fit(_model(), states(CORRELATORS, "general", 0.0, BATCH), loss="binary", steps=rows // BATCH)
@@ -117,7 +117,7 @@ def exchange(batches: list[int]) -> dict[str, list[int]]:
     import numpy as np
 
     from witness import CORRELATORS
-    from witness._train import stream as states
+    from witness.learning._train import stream as states
 
     mesh = jax.make_mesh((jax.device_count(),), ("data",))
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import sympy
 
-from jaxkan._functions import FUNCTIONS, Function
-from jaxkan._network import Network
+from jaxkan._model.functions import FUNCTIONS, Function
+from jaxkan._model.network import Network
 
 _ONE = sympy.S.One
 

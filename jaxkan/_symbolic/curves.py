@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkan._functions import FUNCTIONS, Function
+from jaxkan._model.functions import FUNCTIONS, Function
 
 POINTS = 96
 _BINS = np.linspace(-1, 1, 65)

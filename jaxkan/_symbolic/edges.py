@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
-from jaxkan._functions import FUNCTIONS, Function, find_function
-from jaxkan._grids import finite_inputs, knots_for, representative, within_intervals
-from jaxkan._modules import KAN, to_model, to_network
-from jaxkan._network import Layer, Network, Term
+from jaxkan._model.functions import FUNCTIONS, Function, find_function
+from jaxkan._model.modules import KAN, to_model, to_network
+from jaxkan._model.network import Layer, Network, Term
+from jaxkan._surgery.grids import finite_inputs, knots_for, representative, within_intervals
 from jaxkan._symbolic.curves import POINTS, Curves, Fit, fit_curves
 
 Library = Iterable[str | Function] | None

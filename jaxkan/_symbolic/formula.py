@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxkan import _checks
-from jaxkan._modules import KAN
-from jaxkan._network import Network
+from jaxkan._model.modules import KAN
+from jaxkan._model.network import Network
 from jaxkan._training.gauss_newton import Problem
 from jaxkan._training.losses import Loss, Rows
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
-from jaxkan._attribution import edge_moments
-from jaxkan._functions import FUNCTIONS
-from jaxkan._grids import finite_inputs, spread_rows
-from jaxkan._modules import KAN, to_model, to_network
-from jaxkan._network import Network
-from jaxkan._pruning import keep_edges
+from jaxkan._model.functions import FUNCTIONS
+from jaxkan._model.modules import KAN, to_model, to_network
+from jaxkan._model.network import Network
+from jaxkan._surgery.attribution import edge_moments
+from jaxkan._surgery.grids import finite_inputs, spread_rows
+from jaxkan._surgery.pruning import keep_edges
 from jaxkan._symbolic.curves import Fit, fit_curves
 from jaxkan._symbolic.edges import Edge, Library, read_library, sample_edges, snap
 from jaxkan._symbolic.formula import Formula

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxkan import _files, _sharding
+from jaxkan import _sharding
 from jaxkan._arrays import cast
-from jaxkan._network import Network
+from jaxkan._interop import files
+from jaxkan._model.network import Network
 from jaxkan._training import optimizers
 from jaxkan._training.options import Options
 from jaxkan._training.result import Check
@@ -56,7 +57,7 @@ def fingerprint(members: Sequence[Any], options: Options, plan: Plan, schedule: 
     network, repeatable = cast(first.model, dtype), not isinstance(first.data, Stream)
     own, total = plan.optimizer.key is not None, schedule.total or 1000
     settings = {
-        "model": [_files.describe(network), str(dtype), [list(layer.shape) for layer in network.layers]],
+        "model": [files.describe(network), str(dtype), [list(layer.shape) for layer in network.layers]],
         "model's weights": _summary(*jax.tree.leaves(network.params)),
         "seed": first.seed,
         "restarts": len(members),
@@ -89,7 +90,7 @@ def _claim(folder: Path, settings: dict[str, Any]) -> None:
         if jax.process_index() == 0:
             if any(folder.glob("jaxkan_*[0-9]")):
                 raise ValueError(f"{folder} holds checkpoints but no {SETTINGS_FILE}: use another folder.")
-            _files.write_whole(path, json.dumps({"version": FORMAT_VERSION, "settings": settings}).encode())
+            files.write_whole(path, json.dumps({"version": FORMAT_VERSION, "settings": settings}).encode())
         return
     try:
         stored = json.loads(path.read_text(encoding="utf-8"))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxkan import _checks, _sharding
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 from jaxkan._training import full_batch, start
 from jaxkan._training.levenberg import Levenberg
 from jaxkan._training.options import Options

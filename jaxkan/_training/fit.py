@@ -11,9 +11,9 @@ from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import cast, to_host
-from jaxkan._grids import spread_rows
-from jaxkan._modules import KAN, KANLayer, to_model, to_network
-from jaxkan._network import Network, identity_scaling
+from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
+from jaxkan._model.network import Network, identity_scaling
+from jaxkan._surgery.grids import spread_rows
 from jaxkan._training import choices, full_batch, minibatch, start
 from jaxkan._training.lbfgs import Lbfgs
 from jaxkan._training.levenberg import Levenberg

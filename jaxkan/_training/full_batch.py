@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxkan._attribution import edge_moments, scores
-from jaxkan._grids import finite_inputs, representative
-from jaxkan._network import Network
+from jaxkan._model.network import Network
+from jaxkan._surgery.attribution import edge_moments, scores
+from jaxkan._surgery.grids import finite_inputs, representative
 from jaxkan._training import start
 from jaxkan._training.lbfgs import Lbfgs
 from jaxkan._training.levenberg import Levenberg

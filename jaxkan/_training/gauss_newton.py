@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkan._functions import Function
 from jaxkan._kernels import contract, host_features
-from jaxkan._network import Layer, Network
+from jaxkan._model.functions import Function
+from jaxkan._model.network import Layer, Network
 from jaxkan._training.losses import Loss, Rows
 
 _BLOCK_VALUES = 1 << 21

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 from jaxkan._arrays import cast, to_host
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 from jaxkan._training.losses import Loss, Rows
 from jaxkan._training.options import Options
 from jaxkan._training.penalties import Penalty

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 from jaxkan._training import marquardt
 from jaxkan._training.gauss_newton import Problem
 from jaxkan._training.losses import Rows

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxkan import _sharding
 from jaxkan._arrays import cast, to_host
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 from jaxkan._training import optimizers, start, step
 from jaxkan._training.checkpoints import Checkpoints, Record, Snapshot, fingerprint
 from jaxkan._training.losses import Rows

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkan._arrays import Array, namespace
-from jaxkan._attribution import covariance, quadratic
-from jaxkan._grids import within_intervals
 from jaxkan._kernels import host_features
-from jaxkan._network import Layer, Network
+from jaxkan._model.network import Layer, Network
+from jaxkan._surgery.attribution import covariance, quadratic
+from jaxkan._surgery.grids import within_intervals
 
 ENTROPY_WEIGHT = 2.0
 # Rounds off the corner of an edge's standard deviation at zero.

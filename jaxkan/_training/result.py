@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxkan import _sharding
-from jaxkan._network import Network
+from jaxkan._model.network import Network
 from jaxkan._training.feeds import Draws
 from jaxkan._training.options import Options
 from jaxkan._training.sources import Epochs, Sampler, Stream

@@ -12,8 +12,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxkan import _plan, _sharding
-from jaxkan._network import Network
+from jaxkan import _sharding
+from jaxkan._kernels import plan as _plan
+from jaxkan._model.network import Network
 from jaxkan._training.feeds import Draws, Lookups, Slices
 from jaxkan._training.losses import Loss, Rows
 from jaxkan._training.tables import SAMPLE_ROWS, Table

@@ -4,10 +4,10 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import cast, to_host
-from jaxkan._grids import finite_inputs, knots_for, regrid
 from jaxkan._inference import activations
-from jaxkan._modules import initial_weight
-from jaxkan._network import Layer, Network, identity_scaling
+from jaxkan._model.modules import initial_weight
+from jaxkan._model.network import Layer, Network, identity_scaling
+from jaxkan._surgery.grids import finite_inputs, knots_for, regrid
 from jaxkan._training.losses import Loss, Rows
 
 

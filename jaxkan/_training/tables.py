@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxkan import _checks
-from jaxkan._grids import spread_rows
-from jaxkan._network import Network
+from jaxkan._model.network import Network
+from jaxkan._surgery.grids import spread_rows
 from jaxkan._training.losses import Loss, Rows
 
 SAMPLE_ROWS = 8192

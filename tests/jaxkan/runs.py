@@ -12,7 +12,7 @@ from flax import nnx
 
 import jaxkan
 import witness
-from jaxkan._modules import to_network
+from jaxkan._model.modules import to_network
 from jaxkan._training import step
 
 X = np.random.default_rng(0).uniform(-1, 1, (203, 2))
@@ -90,7 +90,7 @@ def lowering():
             first_call(model, x, y, optimizer="adam", restarts=2),
         ]
         jax.clear_caches()
-        jaxkan._plan.backend, real = lambda backend=backend: backend, jaxkan._plan.backend
+        jaxkan._kernels.plan.backend, real = lambda backend=backend: backend, jaxkan._kernels.plan.backend
         programs = [(jax.jit(step.train, static_argnums=0), call) for call in calls]
         programs.append((jax.jit(jax.grad(lambda x, model=model: model(x).sum())), (x,)))
         for function, call in programs:
@@ -98,7 +98,7 @@ def lowering():
             matmuls = re.findall(r"stablehlo.dot_general.*", text)
             assert matmuls and all("HIGHEST, HIGHEST" in line for line in matmuls)
             assert "callback" not in text and "all_gather" not in text and "f64" not in text
-        jaxkan._plan.backend = real
+        jaxkan._kernels.plan.backend = real
         jax.clear_caches()
     x, y = np.resize(X, (8192, 2)), np.resize(Y, 8192)
     calls = [

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jaxkan
 from jaxkan._arrays import to_host
-from jaxkan._modules import to_network
+from jaxkan._model.modules import to_network
 from jaxkan._training import levenberg, optimizers, sources, tables
 from jaxkan._training.gauss_newton import Problem
 from jaxkan._training.losses import Loss, Rows

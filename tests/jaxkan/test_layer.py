@@ -10,8 +10,10 @@ from jax.test_util import check_grads
 from scipy.interpolate import BSpline
 
 import jaxkan
-from jaxkan import _kernels, _network, _plan
-from jaxkan._modules import to_network
+from jaxkan import _kernels
+from jaxkan._kernels import plan as _plan
+from jaxkan._model import network as _network
+from jaxkan._model.modules import to_network
 
 
 def random_arrays(seed, grid, degree, inputs=2, outputs=3):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
 import jaxkan
-from jaxkan import _attribution
 from jaxkan._arrays import to_host
-from jaxkan._grids import place_knots
-from jaxkan._modules import to_network
+from jaxkan._model.modules import to_network
+from jaxkan._surgery import attribution
+from jaxkan._surgery.grids import place_knots
 
 
 def outputs(model, x):
@@ -52,7 +52,7 @@ def test_attribution_of_a_line_is_its_scaled_slopes(monkeypatch, on_host):
     x = np.random.default_rng(0).normal(size=(9000, 3))
     y = 3 * x[:, 0] - x[:, 1]
     model = jaxkan.fit(jaxkan.KAN([3, 1], rngs=nnx.Rngs(0)), x, y).model
-    monkeypatch.setattr(_attribution, "fits_host", lambda *_: on_host)
+    monkeypatch.setattr(attribution, "fits_host", lambda *_: on_host)
     found = jaxkan.attribute(model, x)
     np.testing.assert_allclose(found.inputs, np.array([3, 1, 0]) * x.std(0) / y.std(), atol=1e-3)
     assert found.edges[0].shape == (3, 1) and found.nodes[-1] == [1]

@@ -8,9 +8,9 @@ from scipy import stats
 
 import witness
 from witness import OBSERVABLES, certify
-from witness._measurements import from_values
-from witness._pauli import TRANSPOSE_SIGNS, to_density, to_paulis
-from witness._sdp import Fit, verify
+from witness.lab._measurements import from_values
+from witness.proofs._sdp import Fit, verify
+from witness.quantum._pauli import TRANSPOSE_SIGNS, to_density, to_paulis
 
 KETS = {"H": [1, 0], "V": [0, 1], "D": [1, 1], "A": [1, -1], "R": [1, 1j], "L": [1, -1j]}
 JAMES = "HH HV VV VH RH RV DV DH DR DD RD HD VD VL HL RL"

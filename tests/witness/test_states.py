@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import witness
-from witness._pauli import SINGLE, to_density, to_paulis
-from witness._states import rotation
+from witness.quantum._pauli import SINGLE, to_density, to_paulis
+from witness.quantum._states import rotation
 
 N = 30_001
 KEY = jax.random.key(0)

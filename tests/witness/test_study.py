@@ -10,9 +10,9 @@ import pytest
 
 import jaxkan
 import witness
-from witness._formulas import threshold_for
-from witness._scores import score
-from witness._select import classes
+from witness.learning._formulas import threshold_for
+from witness.learning._scores import score
+from witness.learning._select import classes
 from witness.study import _output, _paper
 
 

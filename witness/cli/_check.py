@@ -61,7 +61,7 @@ def check(
     names = [state.name for state in states]
     estimates: list[dict[str, Any]] = [{}] * len(states)
     if classifier:
-        from witness._estimate import estimate
+        from witness.learning._estimate import estimate
 
         estimates = estimate(classifier, verdicts)
 
@@ -77,7 +77,7 @@ def check(
     else:
         _print_one(verdicts[0], estimates[0])
     if plot:
-        from witness._picture import draw
+        from witness.proofs._picture import draw
 
         plot.parent.mkdir(parents=True, exist_ok=True)
         draw(verdicts, names).savefig(plot)

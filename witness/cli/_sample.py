@@ -27,7 +27,7 @@ def sample(
     from rich.progress import track
 
     import witness
-    from witness._pauli import check_family
+    from witness.quantum._pauli import check_family
 
     check_family(family)
     chosen = witness.columns(witness.FAMILIES[family] if observables is None else observables)

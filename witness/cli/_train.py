@@ -34,8 +34,8 @@ def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate
     import jax
 
     import jaxkan
-    from witness._formulas import python_file, sine_formula, threshold_for
-    from witness._scores import draw, score
+    from witness.learning._formulas import python_file, sine_formula, threshold_for
+    from witness.learning._scores import draw, score
 
     def states(number: int, rows: int) -> tuple[Any, Any]:
         key = jax.random.fold_in(jax.random.key(seed), 10**6 + number)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from witness._pauli import OBSERVABLES
+from witness.quantum._pauli import OBSERVABLES
 
 PHOTONS = "HVDARL"
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from witness._counts import AXES, Count, flip, reduce_counts
-from witness._measurements import MAX_COUNT, MAX_VALUE, Measurements, from_values
 from witness.lab._cells import PHOTONS, is_label, letters, quoted
+from witness.lab._counts import AXES, Count, flip, reduce_counts
+from witness.lab._measurements import MAX_COUNT, MAX_VALUE, Measurements, from_values
 
 MAX_STATES = 100_000
 

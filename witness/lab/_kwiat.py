@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from witness._counts import Axis, Count, flip
-from witness._measurements import MAX_COUNT, Measurements
 from witness.lab._cells import quoted
+from witness.lab._counts import Axis, Count, flip
 from witness.lab._entries import Options, check_range, gather
 from witness.lab._headers import has_labels
+from witness.lab._measurements import MAX_COUNT, Measurements
 from witness.lab._rows import Row
 
 MAX_CHARACTERS = 1_000_000

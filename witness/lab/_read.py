@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from witness._measurements import Measurements
 from witness.lab import _json, _kwiat, _rows, _table
 from witness.lab._entries import Options, assemble
+from witness.lab._measurements import Measurements
 
 MAX_BYTES = 20_000_000
 

@@ -10,10 +10,10 @@ import numpy as np
 from flax import nnx
 
 import jaxkan
-from witness._formulas import cycled, sine_formula
-from witness._pauli import CORRELATORS, FAMILIES, columns
-from witness._scores import draw, score
-from witness._train import train
+from witness.learning._formulas import cycled, sine_formula
+from witness.learning._scores import draw, score
+from witness.learning._train import train
+from witness.quantum._pauli import CORRELATORS, FAMILIES, columns
 from witness.study import _paper
 
 # Models train in groups of this many, so that all groups of one shape share a compiled program.

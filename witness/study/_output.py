@@ -14,10 +14,10 @@ from typing import Any
 import jax
 
 import jaxkan
-from witness._classifier import save_classifier
-from witness._formulas import python_file
-from witness._pauli import CORRELATORS, FAMILIES
-from witness._select import select
+from witness.learning._classifier import save_classifier
+from witness.learning._formulas import python_file
+from witness.learning._select import select
+from witness.quantum._pauli import CORRELATORS, FAMILIES
 from witness.study import _paper
 from witness.study._experiments import GROUP, QUICK, Size, Study, Task, ranking
 from witness.study._report import render

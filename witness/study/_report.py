@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import jaxkan
-from witness._pauli import CORRELATORS, FAMILIES
+from witness.quantum._pauli import CORRELATORS, FAMILIES
 from witness.study import _paper
 
 _BLUE, _ORANGE, _GREEN, _GREY = "#1f5fa8", "#c2410c", "#15803d", "#8a8a8a"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from witness._pauli import CORRELATORS, OBSERVABLES, columns
+from witness.quantum._pauli import CORRELATORS, OBSERVABLES, columns
 
 _LIMIT = 1 + 3e-6  # The tolerance of `certify`, on each of three singular values.
 _STEP = 0.3

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from witness._measurements import Measurements
-from witness._pauli import OBSERVABLES
-from witness._sdp import TRANSPOSED
+from witness.lab._measurements import Measurements
+from witness.proofs._sdp import TRANSPOSED
+from witness.quantum._pauli import OBSERVABLES
 
 # A trace of a Bell state, so that among equally good observables the customary ones win.
 _CUSTOMARY = np.array([{"XX": 1e-3, "YY": -1e-3, "ZZ": 1e-3}.get(name, 0.0) for name in ("II", *OBSERVABLES)])

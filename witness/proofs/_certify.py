@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from witness._advice import advise
-from witness._measurements import Measurements, PerObservable, from_values, values_of
-from witness._pauli import OBSERVABLES
-from witness._sdp import BASIS, TRANSPOSED, Pair, Witness, closest, verify
-from witness._verdict import Status, Verdict
+from witness.lab._measurements import Measurements, PerObservable, from_values, values_of
+from witness.proofs._advice import advise
+from witness.proofs._sdp import BASIS, TRANSPOSED, Pair, Witness, closest, verify
+from witness.proofs._verdict import Status, Verdict
+from witness.quantum._pauli import OBSERVABLES
 
 TOLERANCE = 1e-6  # On each value; it covers states computed in float32.
 INCONSISTENT = 0.15  # Real tomography lands up to about 0.1 from the nearest state.

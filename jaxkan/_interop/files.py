@@ -14,10 +14,10 @@ import safetensors
 import safetensors.numpy
 
 from jaxkan import _checks
-from jaxkan._functions import BASES, FUNCTIONS, Function, find_function
 from jaxkan._kernels import Settings
-from jaxkan._modules import KAN, KANLayer, to_model, to_network
-from jaxkan._network import Layer, Network, Term
+from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
+from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
+from jaxkan._model.network import Layer, Network, Term
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 64 << 30

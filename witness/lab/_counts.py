@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from witness._measurements import Measurements
-from witness._pauli import OBSERVABLES
+from witness.lab._measurements import Measurements
+from witness.quantum._pauli import OBSERVABLES
 
 MAX_PROJECTORS = 1000
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import jaxkan
-from witness._classifier import Classifier
-from witness._pauli import FAMILIES
-from witness._verdict import Verdict
+from witness.learning._classifier import Classifier
+from witness.proofs._verdict import Verdict
+from witness.quantum._pauli import FAMILIES
 
 
 def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:

@@ -6,9 +6,9 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
-from jaxkan._attribution import edge_moments, scores
-from jaxkan._modules import KAN, to_model, to_network
-from jaxkan._network import Layer, Network, Term
+from jaxkan._model.modules import KAN, to_model, to_network
+from jaxkan._model.network import Layer, Network, Term
+from jaxkan._surgery.attribution import edge_moments, scores
 
 
 def _strongest_paths(network: Network, edges: list[np.ndarray], keep: list[np.ndarray]) -> None:

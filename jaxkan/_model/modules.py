@@ -11,9 +11,9 @@ from flax import nnx
 
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, namespace
-from jaxkan._functions import BASES
 from jaxkan._kernels import Settings
-from jaxkan._network import Layer, Network, forward, identity_scaling
+from jaxkan._model.functions import BASES
+from jaxkan._model.network import Layer, Network, forward, identity_scaling
 
 Width = int | tuple[int, int | Sequence[int]]
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from witness._measurements import Measurements
-from witness._pauli import MATRICES, TRANSPOSE_SIGNS
+from witness.lab._measurements import Measurements
+from witness.quantum._pauli import MATRICES, TRANSPOSE_SIGNS
 
 BASIS = np.concatenate([np.eye(4)[None], MATRICES])
 TRANSPOSED = BASIS * np.append(1, TRANSPOSE_SIGNS)[:, None, None]

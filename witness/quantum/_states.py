@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from witness._pauli import CORRELATORS, FAMILIES, MATRICES, OBSERVABLES, check_family, columns
-from witness._ppt import is_entangled, tolerance
+from witness.quantum._pauli import CORRELATORS, FAMILIES, MATRICES, OBSERVABLES, check_family, columns
+from witness.quantum._ppt import is_entangled, tolerance
 
 _HIGHEST = lax.Precision.HIGHEST
 _CHUNK = 16384  # Rows at a time on a CPU, so that the random bits stay in the cache.

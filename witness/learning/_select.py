@@ -14,10 +14,10 @@ import numpy as np
 from flax import nnx
 
 import jaxkan
-from witness._pauli import CORRELATORS, columns
-from witness._provable import provable
-from witness._scores import draw, score
-from witness._train import default_batch, local_mesh, stream
+from witness.learning._scores import draw, score
+from witness.learning._train import default_batch, local_mesh, stream
+from witness.proofs._provable import provable
+from witness.quantum._pauli import CORRELATORS, columns
 
 Subset = tuple[int, ...]
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from witness._states import sample
+from witness.quantum._states import sample
 
 _CHUNK = 100_000
 

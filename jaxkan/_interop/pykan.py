@@ -11,11 +11,11 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import cast
-from jaxkan._files import check_network
-from jaxkan._functions import Function, find_function
+from jaxkan._interop.files import check_network
 from jaxkan._kernels import Settings
-from jaxkan._modules import KAN, to_model
-from jaxkan._network import Layer, Network, Term
+from jaxkan._model.functions import Function, find_function
+from jaxkan._model.modules import KAN, to_model
+from jaxkan._model.network import Layer, Network, Term
 
 MAX_CONFIG_BYTES = 8 << 20
 _BASES = {"silu": "silu", "SiLU": "silu", "identity": "linear", "Identity": "linear", "zero": "zero"}
@@ -123,7 +123,7 @@ def from_pykan(
         param_dtype: The default is the checkpoint's own.
         functions: Your `Function`s for any names that you added to pykan's library.
     """
-    from jaxkan._torch_files import read_tensors
+    from jaxkan._interop.torch_files import read_tensors
 
     paths = [Path(f"{os.fspath(prefix)}_{part}") for part in ("config.yml", "state")]
     for path in paths:

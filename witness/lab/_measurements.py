@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from witness._pauli import OBSERVABLES, columns, to_paulis
+from witness.quantum._pauli import OBSERVABLES, columns, to_paulis
 
 MAX_VALUE = 1e3
 MAX_COUNT = 1e15

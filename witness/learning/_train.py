@@ -10,10 +10,10 @@ import numpy as np
 from flax import nnx
 
 import jaxkan
-from witness._classifier import Classifier
-from witness._pauli import FAMILIES, OBSERVABLES, check_family, columns
-from witness._scores import draw
-from witness._states import sample
+from witness.learning._classifier import Classifier
+from witness.learning._scores import draw
+from witness.quantum._pauli import FAMILIES, OBSERVABLES, check_family, columns
+from witness.quantum._states import sample
 
 
 class Recipe(NamedTuple):

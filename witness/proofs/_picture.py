@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from witness._pauli import OBSERVABLES
-from witness._verdict import Verdict
+from witness.proofs._verdict import Verdict
+from witness.quantum._pauli import OBSERVABLES
 
 _COLOURS = {"entangled": "#0072b2", "separable": "#009e73", "undecided": "#777777", "inconsistent": "#d55e00"}
 _MARKERS = {"entangled": "o", "separable": "s", "undecided": "x", "inconsistent": "^"}

@@ -15,9 +15,9 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 
-from jaxkan import _splines
 from jaxkan._arrays import Array, namespace, stored, take, usual_promotion
-from jaxkan._functions import BASES
+from jaxkan._model import splines
+from jaxkan._model.functions import BASES
 
 # Up to this many intervals, comparing with every knot is faster than a search and a gather.
 MAX_SELECTED_GRID = 16
@@ -83,7 +83,7 @@ def _base(x: Array, settings: Settings, order: int) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 @functools.partial(_in_one_piece, static_argnums=(2, 3))
 def _device_features(x: Array, knots: Array, settings: Settings, order: int) -> Array:
-    rows = _splines.basis(x, knots, settings.degree, order)
+    rows = splines.basis(x, knots, settings.degree, order)
     # A select stays within the kernel that builds the rows; a concatenation would copy them.
     is_last = np.arange(rows.shape[1])[:, None] == rows.shape[1] - 1
     return jnp.where(is_last, _base(x, settings, order)[:, None], rows)
@@ -106,7 +106,7 @@ def _device_features_jvp(settings: Settings, order: int, primals: Any, tangents:
 
 def host_features(x: Array, knots: Array, settings: Settings, slopes: bool = False) -> list[np.ndarray]:
     """`features` in NumPy, and their derivatives if asked."""
-    results, base = _splines.host_basis(x, knots, settings.degree, slopes), BASES[settings.base]
+    results, base = splines.host_basis(x, knots, settings.degree, slopes), BASES[settings.base]
     for rows, last in zip(results, (base.__call__, base.slope), strict=False):
         rows[:, -1] = last(x)
     return results
@@ -172,7 +172,7 @@ class _Place(NamedTuple):
 def _locate(x: Array, knots: Array) -> _Place:
     interval = checkpoint_name(_interval(x, knots), KEPT)
     unit = 1 / (knots[:, -1:] - knots[:, :1])
-    inside = _splines.clamp(x, knots)
+    inside = splines.clamp(x, knots)
     along = stored((inside - _look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
     return _Place(interval, along, (x - inside) * unit, unit)
 
@@ -181,8 +181,8 @@ def _table_edges(
     weight: Array, knots: Array, x: Array, place: _Place, settings: Settings
 ) -> tuple[Array, Array]:
     """The value and the slope of every edge: (out, in, batch) each."""
-    table = stored(_splines.polynomials(weight[..., :-1], knots, settings.degree))
-    value, slope = _splines.horner(_look_up(table, x, knots, place.interval), place.along)
+    table = stored(splines.polynomials(weight[..., :-1], knots, settings.degree))
+    value, slope = splines.horner(_look_up(table, x, knots, place.interval), place.along)
     base, base_slope = _base(x, settings, 0), _base(x, settings, 1)
     value = value + place.outside * slope + weight[..., -1:] * base
     return value, slope * place.unit + weight[..., -1:] * base_slope
@@ -197,7 +197,7 @@ def _direct_edges(
     live = [take(weight.ravel(), first + n) for n in range(settings.degree + 1)]
 
     def edges(order: int) -> Array:
-        rows = stored(_splines.basis(x, knots, settings.degree, order, place.interval))
+        rows = stored(splines.basis(x, knots, settings.degree, order, place.interval))
         return sum((w * rows[:, n] for n, w in enumerate(live)), weight[..., -1:] * _base(x, settings, order))
 
     return edges(0), edges(1)
@@ -220,7 +220,7 @@ def _local_weight_tangent(tangent: Array, knots: Array, x: Array, place: _Place,
     powers = jnp.where(power > 0, along + power.astype(x.dtype) * outside, 1)
     for p in range(1, degree):
         powers = powers * jnp.where(power > p, along, 1)
-    table = _splines.polynomials(tangent[..., :-1], knots, degree).transpose(2, 3, 0, 1)
+    table = splines.polynomials(tangent[..., :-1], knots, degree).transpose(2, 3, 0, 1)
     first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
     rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
     rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)

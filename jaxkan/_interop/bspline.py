@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
-from jaxkan._functions import BASES
-from jaxkan._modules import KAN, KANLayer, to_network
+from jaxkan._model.functions import BASES
+from jaxkan._model.modules import KAN, KANLayer, to_network
 
 
 class EdgeSpline(NamedTuple):

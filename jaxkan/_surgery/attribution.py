@@ -9,8 +9,8 @@ import numpy as np
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, namespace, to_host
 from jaxkan._inference import blocks, fits_host
-from jaxkan._modules import KAN, KANLayer, to_network
-from jaxkan._network import Layer, Network
+from jaxkan._model.modules import KAN, KANLayer, to_network
+from jaxkan._model.network import Layer, Network
 
 
 @dataclasses.dataclass(frozen=True)

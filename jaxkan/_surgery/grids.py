@@ -4,11 +4,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from jaxkan import _checks, _splines
+from jaxkan import _checks
 from jaxkan._arrays import cast, to_host
 from jaxkan._inference import activations
-from jaxkan._modules import KAN, KANLayer, to_model, to_network
-from jaxkan._network import Layer, Network
+from jaxkan._model import splines
+from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
+from jaxkan._model.network import Layer, Network
 
 Model = TypeVar("Model", KAN, KANLayer)
 
@@ -62,7 +63,7 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
     for at in range(0, len(knots), step):
         some = slice(at, at + step)
         new, old = (
-            _splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots)
+            splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots)
         )
         weighted = new * weights
         transfer = np.linalg.solve(weighted @ new.mT, weighted @ old.mT)

@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxkan import _kernels, _plan
+from jaxkan import _kernels
 from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_stored_gradient
-from jaxkan._functions import Function
+from jaxkan._kernels import plan as _plan
+from jaxkan._model.functions import Function
 
 
 def _static(default: Any) -> Any:

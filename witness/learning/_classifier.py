@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jaxkan
-from witness._pauli import OBSERVABLES, check_family, columns
+from witness.quantum._pauli import OBSERVABLES, check_family, columns
 
 
 @dataclasses.dataclass(frozen=True)

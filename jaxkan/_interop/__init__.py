@@ -1,0 +1,1 @@
+"""Model files, and the formats of pykan and SciPy."""

@@ -1,0 +1,1 @@
+"""What a KAN is: its splines, its frozen tree of arrays, and its Flax modules."""

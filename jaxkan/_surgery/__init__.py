@@ -1,0 +1,1 @@
+"""Changes to a trained model: moving its knots, scoring its parts, and pruning."""

@@ -1,0 +1,1 @@
+"""KAN classifiers of entanglement, and the choice of what to measure."""

@@ -1,0 +1,1 @@
+"""Verdicts on measured data, by semidefinite programs."""

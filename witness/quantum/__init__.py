@@ -1,0 +1,1 @@
+"""The Pauli convention, random states, and the PPT check."""
