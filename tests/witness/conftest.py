@@ -1,3 +1,4 @@
+import contextlib
 import sys
 
 import pytest
@@ -11,7 +12,7 @@ BELL = "observable,value,shots\nXX,0.9,1000\nZZ,0.8,1000\n"
 def run(tmp_path, monkeypatch, capsys):
     """Run `witness` in a new folder that holds `data` as data.csv. Gives status, output and errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "_keep_compiled_programs", lambda: None)
+    monkeypatch.setattr(cli, "compiled_programs_kept", contextlib.nullcontext)
 
     def run(arguments, data=BELL):
         (tmp_path / "data.csv").write_text(data)

@@ -15,6 +15,7 @@ def reproduce(
         bool, typer.Option("--select", help="Also compare Table III with the best sets.")
     ] = False,
     seed: Annotated[int, typer.Option(min=0, max=10**6, help="Of all states and models.")] = 0,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that witness did not write.")] = False,
 ) -> None:
     """Run the paper's experiments, and write a report, the figures as JSON, a formula and the models."""
     from rich.console import Console
@@ -29,7 +30,9 @@ def reproduce(
             if bar.tasks[0].percentage > 99.9:
                 bar.stop()  # so that `select` can show its own
 
-        results = witness.reproduce(out, quick=quick, selection=select, seed=seed, advance=advance)
+        results = witness.reproduce(
+            out, quick=quick, selection=select, seed=seed, force=force, advance=advance
+        )
     rows = {name: (found, f"{found['paper_accuracy']:.0%}") for name, found in results["models"].items()}
     rows["four-observable formula"] = results["witness"]["formula"], "over 80%"
     typer.echo(f"{'':<24} {'accuracy':>9} {'false pos.':>11}  paper")

@@ -1,12 +1,15 @@
 """`witness sample`: write labelled states to a file."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from witness._outputs import draft
+
 _CHUNK = 2**16
+# The bytes that a value takes. As text: a sign, "0.", nine digits and a comma.
+_BINARY_BYTES, _TEXT_BYTES = 4, 13
 
 
 def sample(
@@ -34,31 +37,24 @@ def sample(
     header = ",".join([*(witness.OBSERVABLES[index] for index in chosen), "entangled"])
     if out.suffix.lower() not in (".npy", ".csv"):
         raise ValueError(f"--out is {out}, but its name must end in .npy or .csv.")
-    if out.exists() and not force:
-        raise ValueError(f"{out} exists: choose another name, or pass --force to replace it.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-
-    import jax
-
     binary = out.suffix.lower() == ".npy"
+    size = n * (len(chosen) + 1) * (_BINARY_BYTES if binary else _TEXT_BYTES)
     console = Console(stderr=True)
-    # The file gets its name only when whole, so an interrupted run leaves no short data set.
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".witness-") as folder:
-        partial = Path(folder) / out.name
-        with partial.open("wb") as file:
+    # Nothing in a table of numbers shows who wrote it, so every existing file counts as foreign.
+    with draft(out, force=force, is_ours=lambda _: False, size=size) as partial, partial.open("wb") as file:
+        import jax
+
+        if binary:
+            layout = {"descr": "<f4", "fortran_order": False, "shape": (n, len(chosen) + 1)}
+            np.lib.format.write_array_header_1_0(file, layout)
+        else:
+            file.write(f"{header}\n".encode())
+        for start in track(range(0, n, _CHUNK), "Sampling", console=console, disable=not console.is_terminal):
+            key = jax.random.fold_in(jax.random.key(seed), start // _CHUNK)
+            states = witness.sample(key, min(_CHUNK, n - start), family, noise)
+            rows = np.column_stack([np.asarray(states.paulis)[:, chosen], states.entangled]).astype("<f4")
             if binary:
-                layout = {"descr": "<f4", "fortran_order": False, "shape": (n, len(chosen) + 1)}
-                np.lib.format.write_array_header_1_0(file, layout)
+                file.write(rows.tobytes())
             else:
-                file.write(f"{header}\n".encode())
-            starts = range(0, n, _CHUNK)
-            for start in track(starts, "Sampling", console=console, disable=not console.is_terminal):
-                key = jax.random.fold_in(jax.random.key(seed), start // _CHUNK)
-                states = witness.sample(key, min(_CHUNK, n - start), family, noise)
-                rows = np.column_stack([np.asarray(states.paulis)[:, chosen], states.entangled]).astype("<f4")
-                if binary:
-                    file.write(rows.tobytes())
-                else:
-                    np.savetxt(file, rows, fmt="%.9g", delimiter=",")
-        partial.replace(out)
+                np.savetxt(file, rows, fmt="%.9g", delimiter=",")
     typer.echo(f"Wrote {n:,} {family} states to {out} with columns {header}.")

@@ -1,5 +1,6 @@
 """`witness train`: a classifier for any observables, and its formula."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import witness
+from witness._outputs import draft, write_text
 
 if TYPE_CHECKING:
     from witness import Classifier
@@ -30,7 +32,8 @@ def _say(what: str, found: dict[str, Any]) -> str:
     )
 
 
-def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate: float | None) -> None:
+def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate: float | None) -> float:
+    """Print the scores on fresh states, and write any formula. Returns its threshold."""
     import jax
 
     import jaxkan
@@ -44,15 +47,25 @@ def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate
 
     x, y = states(0, _FRESH)
     typer.echo(_say("The model", score(jaxkan.predict(classifier.model, x), y)))
+    threshold = 0.0
     if formula_file:
         formula = sine_formula(classifier.model, *states(1, _FORMULA_ROWS), classifier.observables)
-        threshold = 0.0
         if rate is not None:
             held_out, entangled = states(2, _FRESH)
             threshold = threshold_for(formula(held_out[~entangled]), rate)
         summary = _say(f"The formula for the {classifier.family} family", score(formula(x) - threshold, y))
-        formula_file.write_text(python_file(formula, summary, threshold), encoding="utf-8")
-        typer.echo(f"{summary}\nWrote {formula_file}, with the threshold {threshold:.4g}.")
+        write_text(formula_file, python_file(formula, summary, threshold))
+        typer.echo(summary)
+    return threshold
+
+
+def _what_was_kept(out: Path, written: bool, formula: Path | None, checkpoint: Path | None) -> str:
+    if written:
+        return f"The model is in {out}." + (f" {formula} was not written." if formula else "")
+    if checkpoint and checkpoint.is_dir() and any(checkpoint.iterdir()):
+        return f"{out} was not written. The progress is in {checkpoint}: the same command resumes from it."
+    advice = "" if checkpoint else " With --checkpoint FOLDER, a run resumes where it stopped."
+    return f"Nothing was kept, and {out} was not written.{advice}"
 
 
 def train(
@@ -82,6 +95,7 @@ def train(
         typer.Option(min=1e-4, max=0.5, help="Set the formula's threshold for this rate, such as 0.01."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Of the states and the model.")] = 0,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that witness did not write.")] = False,
 ) -> None:
     """Train a KAN on a stream of random states, on all local devices."""
     shape = None if widths is None else _widths(widths)
@@ -93,8 +107,6 @@ def train(
         raise ValueError(
             f"--formula needs widths of at most {_MOST_FORMULA_WIDTH}: narrow them, or leave out --widths."
         )
-    for path in filter(None, (out, formula)):
-        path.parent.mkdir(parents=True, exist_ok=True)
     options: dict[str, Any] = {
         "grid": grid,
         "degree": degree,
@@ -102,11 +114,30 @@ def train(
         "batch_size": batch_size,
         "checkpoint": checkpoint,
     }
-    classifier = witness.train(
-        observables, family=family, noise=noise, widths=shape, small=bool(formula), seed=seed, **options
-    )
-    witness.save_classifier(
-        classifier.model, out, observables=classifier.observables, family=family, noise=noise
-    )
-    typer.echo(f"Wrote {out}, which takes {' '.join(classifier.observables)}.")
-    _report(classifier, seed, formula, false_positive_rate)
+    written = False
+    try:
+        from witness.learning._classifier import is_classifier
+
+        with draft(formula, force=force) if formula else contextlib.nullcontext() as formula_file:
+            with draft(out, force=force, is_ours=is_classifier) as model_file:
+                classifier = witness.train(
+                    observables,
+                    family=family,
+                    noise=noise,
+                    widths=shape,
+                    small=bool(formula),
+                    seed=seed,
+                    **options,
+                )
+                names = classifier.observables
+                witness.save_classifier(
+                    classifier.model, model_file, observables=names, family=family, noise=noise
+                )
+            written = True
+            typer.echo(f"Wrote {out}, which takes {' '.join(names)}.")
+            threshold = _report(classifier, seed, formula_file, false_positive_rate)
+    except KeyboardInterrupt:
+        typer.echo(f"Interrupted. {_what_was_kept(out, written, formula, checkpoint)}", err=True)
+        raise typer.Exit(130) from None
+    if formula:
+        typer.echo(f"Wrote {formula}, with the threshold {threshold:.4g}.")

@@ -8,6 +8,8 @@ from typing import Any
 import jaxkan
 from witness.quantum._pauli import OBSERVABLES, check_family, columns
 
+_METADATA = {"observables", "family", "noise"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
@@ -41,10 +43,18 @@ def save_classifier(
     jaxkan.save(model, path, metadata={"observables": names, "family": family, "noise": float(noise)})
 
 
+def is_classifier(path: str | os.PathLike[str]) -> bool:
+    """Whether `save_classifier` wrote this file."""
+    try:
+        return set(jaxkan.read_metadata(path)) >= _METADATA
+    except ValueError:
+        return False
+
+
 def load_classifier(path: str | os.PathLike[str]) -> Classifier:
     """Open a file written by `save_classifier`, `witness train` or `witness reproduce`."""
     metadata = jaxkan.read_metadata(path)
-    if not {"observables", "family", "noise"} <= set(metadata or ()):
+    if not set(metadata) >= _METADATA:
         raise ValueError(
             f"{path} holds a KAN but does not say which observables it reads: "
             "use a model from `witness train`, or save yours with witness.save_classifier."

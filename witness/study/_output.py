@@ -1,10 +1,10 @@
 """Running the experiments, and writing what they found."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import json
 import os
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,7 +14,8 @@ from typing import Any
 import jax
 
 import jaxkan
-from witness.learning._classifier import save_classifier
+from witness._outputs import draft, is_sealed, write_text
+from witness.learning._classifier import is_classifier, save_classifier
 from witness.learning._formulas import python_file
 from witness.learning._select import select
 from witness.quantum._pauli import CORRELATORS, FAMILIES
@@ -78,6 +79,7 @@ def reproduce(
     quick: bool = False,
     selection: bool = False,
     seed: int = 0,
+    force: bool = False,
     advance: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
     """Run the whole paper, and write report.html, results.json, formula.py and models/ into `out`.
@@ -87,13 +89,34 @@ def reproduce(
         quick: A small version, whose figures are rough.
         selection: Also run `select`, and compare its sets with Table III.
         seed: Of all states and models.
+        force: Also replace files that witness did not write, or that were changed since.
         advance: Called with the share of the work that has just ended.
 
     Returns:
         What results.json holds.
     """
-    began, folder, study = time.perf_counter(), Path(out), Study(QUICK if quick else Size(), seed)
-    (folder / "models").mkdir(parents=True, exist_ok=True)
+    kinds = {"results.json": _is_results, "formula.py": is_sealed, "report.html": is_sealed}
+    kinds |= {f"models/{label}.safetensors": is_classifier for label in MODELS}
+    with contextlib.ExitStack() as stack:
+        files = {
+            name: stack.enter_context(draft(Path(out, name), force=force, is_ours=is_ours))
+            for name, is_ours in kinds.items()
+        }
+        return _write(files, quick, selection, seed, advance)
+
+
+def _is_results(path: Path) -> bool:
+    try:
+        return "jaxkan-witness" in json.loads(path.read_bytes())["run"]["versions"]
+    except (ValueError, LookupError, TypeError):
+        return False
+
+
+def _write(
+    files: dict[str, Path], quick: bool, selection: bool, seed: int, advance: Callable[[float], None]
+) -> dict[str, Any]:
+    """Run the study, and write each of its outputs to the path that `files` has for it."""
+    began, study = time.perf_counter(), Study(QUICK if quick else Size(), seed)
     results, models, formula = _run(study, advance)
     if selection:
         results["selection"] = [dataclasses.asdict(choice) for choice in select(quick=quick, seed=seed)]
@@ -108,18 +131,11 @@ def reproduce(
     results, accuracy = json.loads(text), results["witness"]["formula"]["fresh"]["accuracy"]
     network = models["symmetric"], study.rows(Task(FAMILIES["symmetric"], "symmetric"), "test")[0]
     about = f"A witness on four of {' '.join(CORRELATORS)}, right on {accuracy:.1%} of the general family."
-    files = {
-        "formula.py": python_file(formula, about, variants=True),
-        "results.json": text,
-        "report.html": render(results, network, formula, study.rows(Task(_paper.FOUR), "test")[0]),
-    }
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".witness-") as name:
-        draft = Path(name)
-        for file, content in files.items():
-            (draft / file).write_text(content, encoding="utf-8")
-        for label, (family, noise) in MODELS.items():
-            path = draft / f"{label}.safetensors"
-            save_classifier(models[label], path, observables=FAMILIES[family], family=family, noise=noise)
-        for path in list(draft.iterdir()):
-            path.replace(folder / ("" if path.name in files else "models") / path.name)
+    files["results.json"].write_text(text, encoding="utf-8")
+    write_text(files["formula.py"], python_file(formula, about, variants=True))
+    report = render(results, network, formula, study.rows(Task(_paper.FOUR), "test")[0])
+    write_text(files["report.html"], report, comment="<!-- {} -->")
+    for label, (family, noise) in MODELS.items():
+        path = files[f"models/{label}.safetensors"]
+        save_classifier(models[label], path, observables=FAMILIES[family], family=family, noise=noise)
     return results
