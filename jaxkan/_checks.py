@@ -1,6 +1,8 @@
 """Checks on what users pass in, and the size limits."""
 
 import operator
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -87,9 +89,60 @@ def resolved(name: str, array: np.ndarray, dtype: Any) -> None:
         )
 
 
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """The column labels of a pandas or Polars DataFrame or an Arrow table, as text. An array has none."""
+    labels = getattr(x, "column_names" if hasattr(type(x), "column_names") else "columns", None)
+    return None if labels is None else tuple(map(str, labels))
+
+
+def are_numbered(names: Sequence[str]) -> bool:
+    """Whether these are 0, 1, 2 and so on, which pandas gives to columns that have no names."""
+    return all(name == str(n) for n, name in enumerate(names))
+
+
+def column_order(network: Network, x: Any, name: str = "x") -> list[int] | None:
+    """Where `x` has each of the model's columns, or None if it is to be read by position."""
+    wanted, found = getattr(network, "feature_names", None), column_names(x)
+    if found is None and network.in_features > 1 and getattr(x, "ndim", 0) == 1 and hasattr(x, "iloc"):
+        found = tuple(map(str, x.index))  # one row of a DataFrame
+    if wanted is None or found is None or wanted == found:
+        return None
+    places = {label: n for n, label in enumerate(found)}
+    if missing := [label for label in wanted if label not in places]:
+        if are_numbered(wanted) or are_numbered(found):
+            return None
+        raise ValueError(
+            f"{name} lacks the column{'s' * (len(missing) > 1)} {str(missing)[1:-1]:.200}, which this model "
+            f"takes, and has {list(found)!s:.200}: rename them, or pass an array to go by position."
+        )
+    counts = Counter(found) | Counter(wanted)
+    if repeated := [label for label in wanted if counts[label] > 1]:
+        raise ValueError(
+            f"The column name {repeated[0]!r} is used twice, so {name} cannot be matched to the model by "
+            "name: pass the columns exactly as in training, or as an array."
+        )
+    return [places[label] for label in wanted]
+
+
+def by_name(network: Network, x: Any, name: str = "x") -> Any:
+    """A DataFrame with just the columns that the model was fitted on, in that order. Else `x` as it is."""
+    if (order := column_order(network, x, name)) is None:
+        return x
+    return x.take(order, axis=x.ndim - 1) if hasattr(x, "iloc") else numbers(name, x)[:, order]
+
+
+def in_model_order(network: Network, x: Any, reason: str) -> None:
+    """Refuse a DataFrame in another order, where a list with one entry a column could follow either."""
+    if column_order(network, x) is not None:
+        raise ValueError(
+            f"x has other columns than the model, or another order, and {reason}: "
+            "pass x[list(model.feature_names)]."
+        )
+
+
 def table(network: Network, x: Any, name: str = "x") -> np.ndarray:
     """`x` as (rows, in_features), with its values not yet read. One column may come as a vector."""
-    array = numbers(name, x)
+    array = numbers(name, by_name(network, x, name))
     if array.ndim == 1 and network.in_features == 1:
         array = array[:, None]
     feature_count(array.shape, network.in_features, name)
@@ -130,7 +183,9 @@ def feature_names(network: Network, names: Any, x: Any) -> list[str]:
 
 
 def weights(weight: Any, rows: int) -> np.ndarray:
+    """One weight for each row. A single number counts for every row."""
     array = numbers("sample_weight", weight)
+    array = array if array.ndim else np.full(rows, array)
     if array.shape != (rows,):
         raise ValueError(
             f"sample_weight has shape {array.shape}, but x has {rows:,} rows: pass one for each."
