@@ -5,15 +5,22 @@ formulas on small NumPy arrays in float64, where nothing has to be compiled.
 """
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 Array = Any
 """A NumPy or a JAX array."""
+
+# Hides a function's insides from `scan`, which would hoist a select's constant operands out of the loop at
+# their full broadcast size.
+in_one_piece = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 def namespace(*arrays: Array) -> Any:
@@ -35,14 +42,24 @@ def take(table: Array, index: Array) -> Array:
     return jnp.asarray(table).at[..., index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def stored(value: Array, like: Array = None) -> Array:
-    """`value` unchanged, but computed once. A tangent needs a primal of its shape as `like`.
+# An array of ones like its argument. On a CPU, XLA cannot tell that they are ones.
+_ones = Primitive("jaxkan_ones")
+_ones.def_impl(jnp.ones_like)
+_ones.def_abstract_eval(lambda like: like)
+ad.defjvp(_ones, None)
+batching.defvectorized(_ones)
+mlir.register_lowering(_ones, mlir.lower_fun(jnp.ones_like, False))
+mlir.register_lowering(_ones, mlir.lower_fun(lambda like: (like == like).astype(like.dtype), False), "cpu")
 
-    XLA recomputes a cheap result inside every kernel that reads it, for each element that it is
-    broadcast to, and its CPU back end looks through `optimization_barrier`. A quotient it keeps.
+
+def stored(value: Array, like: Array = None) -> Array:
+    """A fusion barrier for XLA's CPU back end: returns `value`, divided by an array of ones.
+
+    XLA recomputes a cheap value inside each kernel that reads it, and on a CPU it looks through
+    `optimization_barrier`, but it never recomputes a division. On other platforms the division folds away.
+    A tangent needs a primal of its shape as `like`.
     """
-    like = value if like is None else like
-    return value if namespace(value) is np else value / (like == like).astype(value.dtype)
+    return value if namespace(value) is np else value / _ones.bind(value if like is None else like)
 
 
 @jax.custom_jvp

@@ -9,9 +9,13 @@ from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import cast, to_host
-from jaxkan._kernels import plan as _plan
+from jaxkan._kernels import memory
+from jaxkan._model.forward import cpu_chunk_rows
 from jaxkan._model.modules import KAN, KANLayer, to_network
 from jaxkan._model.network import Network
+
+# Enough rows to fill an accelerator, and few enough that copying one block overlaps with computing another.
+_MOST_BLOCK_ROWS = 1 << 20
 
 
 @jax.jit(static_argnums=(2, 3))
@@ -25,19 +29,25 @@ def _trace(
     return _sharding.over_rows(run, mesh)(network, x)
 
 
-def _block_rows(network: Network, rows: int, devices: int) -> int:
+def _block_rows(network: Network, rows: int, mesh: Mesh | None, most: int | None) -> int:
+    """How many rows go to the devices at a time."""
+    platform = memory.default_platform() if mesh is None else mesh.local_devices[0].platform
+    if platform == "cpu":
+        fits = min(2 * cpu_chunk_rows(network, 1 << 30), 8192)
+    else:
+        # Each layer bounds its own scratch memory. That leaves their inputs and outputs, for two blocks.
+        numbers = 2 * sum(layer.shape.inputs + layer.shape.outputs for layer in network.layers)
+        fits = min(memory.layer_budget(platform) // (numbers * network.dtype.itemsize), _MOST_BLOCK_ROWS)
+    fits, devices = max(min(fits, most or fits), 1), 1 if mesh is None else mesh.size
     # A power of two, so that inputs of similar lengths share a compiled program.
-    most = 2 * network.chunk_rows(1 << 30)
-    if _plan.backend() == "cpu":
-        most = min(most, 8192)
-    return devices * min(1 << most.bit_length() - 1, 1 << max(-(-rows // devices) - 1, 15).bit_length())
+    return devices * min(1 << fits.bit_length() - 1, 1 << max(-(-rows // devices) - 1, 15).bit_length())
 
 
 def blocks(
-    network: Network, x: np.ndarray, hidden: bool = False, mesh: Mesh | None = None
+    network: Network, x: np.ndarray, hidden: bool = False, mesh: Mesh | None = None, most: int | None = None
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """`Network.trace` on consecutive blocks of `x`, on the device. Hidden values only if asked."""
-    size = _block_rows(network, len(x), 1 if mesh is None else mesh.size)
+    """`Network.trace` on consecutive blocks of at most `most` rows, on the device. Hidden values if asked."""
+    size = _block_rows(network, len(x), mesh, most)
     network = _sharding.replicate(network, mesh)
 
     def start(at: int) -> tuple[int, Any]:
@@ -58,16 +68,22 @@ def fits_host(network: Network, rows: int) -> bool:
     return rows * sum(layer.shape.inputs * layer.shape.features for layer in network.layers) <= 16_000_000
 
 
-def activations(network: Network, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """`Network.trace` in NumPy arrays, by whichever of host and device finishes first."""
-    if fits_host(network, len(x)):
-        # In blocks that stay in the cache, which takes half the time.
-        host, step = to_host(network), max(8192 // max(layer.shape.inputs for layer in network.layers), 256)
+def _traced_blocks(network: Network, x: np.ndarray) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """`Network.trace` on consecutive blocks of `x`, by whichever of host and device finishes first."""
+    if not fits_host(network, len(x)):
+        yield from blocks(cast(network, x.dtype), x, hidden=True)
+        return
+    # In blocks that stay in the cache, which takes half the time.
+    host, step = to_host(network), max(8192 // max(layer.shape.inputs for layer in network.layers), 256)
+    for at in range(0, len(x), step):
         with np.errstate(all="ignore"):
-            pieces = [host.trace(x[at : at + step].astype(np.float64)) for at in range(0, len(x), step)]
-    else:
-        pieces = list(blocks(cast(network, x.dtype), x, hidden=True))
-    outputs, seen = zip(*pieces, strict=True)
+            traced = host.trace(x[at : at + step].astype(np.float64))
+        yield traced
+
+
+def activations(network: Network, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The outputs and each layer's standardised input, as NumPy arrays."""
+    outputs, seen = zip(*_traced_blocks(network, x), strict=True)
     return np.concatenate(outputs), [np.concatenate(parts, axis=1) for parts in zip(*seen, strict=True)]
 
 
@@ -95,12 +111,23 @@ def predict(model: KAN | KANLayer, x: Any, *, mesh: Mesh | None = None) -> np.nd
 
 
 def outside_grid(model: KAN | KANLayer, x: Any) -> np.ndarray:
-    """Which rows of `x` have an input outside its knots, where the model extrapolates.
+    """Which rows of `x` take a spline outside its knots, in any layer. There the model extrapolates.
 
     Returns:
         Booleans of shape (n,).
     """
     network = to_network(model)
-    first = to_host(network.layers[0])
-    z = first.standardize(network.enter(_checks.rows(network, x)))
-    return ((z < first.knots[:, :1]) | (z > first.knots[:, -1:])).any(0)
+    ranges = []
+    for layer in to_host(network).layers:
+        # An input whose edges are all pruned or symbolic has no spline to leave.
+        used = layer.splines.any(0)[:, None]
+        ranges.append(
+            (np.where(used, layer.knots[:, :1], -np.inf), np.where(used, layer.knots[:, -1:], np.inf))
+        )
+    outside = [
+        np.any(
+            [((z < low) | (z > high)).any(0) for z, (low, high) in zip(inputs, ranges, strict=True)], axis=0
+        )
+        for _, inputs in _traced_blocks(network, _checks.rows(network, x))
+    ]
+    return np.concatenate(outside)

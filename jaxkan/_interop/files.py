@@ -1,6 +1,5 @@
 """Model files: one safetensors file, whose header describes the network in JSON."""
 
-import dataclasses
 import json
 import os
 import secrets
@@ -28,7 +27,7 @@ _ARRAYS = "weight", "bias", "knots", "scaling", "mask", "constants"
 def describe(network: Network) -> dict[str, Any]:
     """Everything about a network apart from its arrays, as JSON data."""
     layers = [
-        dataclasses.asdict(layer.settings)
+        layer.settings.describe()
         | {
             "products": [int(arity) for arity in layer.products],
             "terms": [

@@ -12,8 +12,9 @@ from flax import nnx
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, namespace
 from jaxkan._kernels import Settings
+from jaxkan._model.forward import forward
 from jaxkan._model.functions import BASES
-from jaxkan._model.network import Layer, Network, forward, identity_scaling
+from jaxkan._model.network import Layer, Network, identity_scaling
 
 Width = int | tuple[int, int | Sequence[int]]
 
@@ -74,6 +75,9 @@ class KANLayer(nnx.Module):
             included, stays in `param_dtype`.
         param_dtype: `jnp.float32`, or `jnp.float64` with JAX's x64 mode on.
         precision: The matmul's precision. The default gives full float32 on GPUs and TPUs too.
+        implementation: "xla" leaves the layer to the compiler. "fused" runs it as Pallas kernels that keep
+            the basis on the chip, on a Hopper GPU. "auto" is "xla", except on devices where the kernels have
+            been checked and found faster. Model files do not record it.
 
     Example:
         >>> KANLayer(3, 2, rngs=nnx.Rngs(0))(jnp.ones((10, 3))).shape
@@ -93,6 +97,7 @@ class KANLayer(nnx.Module):
         dtype: Any = None,
         param_dtype: Any = jnp.float32,
         precision: Any = jax.lax.Precision.HIGHEST,
+        implementation: str = "auto",
     ) -> None:
         inputs = _checks.integer("in_features", in_features, 1, _checks.MAX_WIDTH)
         outputs = _checks.integer("out_features", out_features, 1, _checks.MAX_WIDTH)
@@ -104,7 +109,7 @@ class KANLayer(nnx.Module):
         _check_dtype(param_dtype)
         knots = np.tile(np.linspace(*grid_range, grid + 1, dtype=param_dtype), (inputs, 1))
         weight = initial_weight(_noise(rngs, (outputs, inputs, grid + degree + 1), param_dtype), degree)
-        settings = Settings.of(degree, base, dtype, precision)
+        settings = Settings.of(degree, base, dtype, precision, implementation)
         bias, scaling = np.zeros(outputs, param_dtype), identity_scaling(inputs, param_dtype)
         self._assign(Layer(weight, bias, knots, scaling, settings=settings))
 
@@ -154,7 +159,8 @@ class KAN(nnx.Module):
         degree: The splines' degree, from 1 to 5.
         rngs: The source of the initial weights; None gives zeros.
         arity: How many sums a product node multiplies, unless its width says otherwise.
-        **options: `grid_range`, `base`, `dtype`, `param_dtype` and `precision`, as in `KANLayer`.
+        **options: `grid_range`, `base`, `dtype`, `param_dtype`, `precision` and `implementation`, as in
+            `KANLayer`.
 
     Example:
         >>> KAN([2, (4, 1), 1], rngs=nnx.Rngs(0))(jnp.ones((7, 10, 2))).shape

@@ -18,7 +18,6 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxkan import _kernels
 from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_stored_gradient
-from jaxkan._kernels import plan as _plan
 from jaxkan._model.functions import Function
 
 
@@ -56,9 +55,9 @@ class Layer:
     replace = dataclasses.replace
 
     @property
-    def shape(self) -> _plan.Shape:
+    def shape(self) -> _kernels.Shape:
         outputs, inputs, _ = self.weight.shape[-3:]
-        return _plan.Shape(inputs, outputs, self.knots.shape[-1] - 1, self.settings.degree)
+        return _kernels.Shape(inputs, outputs, self.knots.shape[-1] - 1, self.settings.degree)
 
     @property
     def groups(self) -> list[range]:
@@ -121,13 +120,11 @@ class Layer:
             values[term.output, term.input] += value
         return values
 
-    def sums(self, z: Array, route: _kernels.Route | None = None) -> Array:
-        xp = namespace(z, self.weight)
-        if xp is np:
+    def sums(self, z: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> Array:
+        if namespace(z, self.weight) is np:
             total = _kernels.contract(self.live_weight, self.features(z), self.settings)
         else:
-            route = route or _plan.route(self.shape, z.shape[1])
-            total = _kernels.evaluate(self.live_weight, self.knots, z, self.settings, route)
+            total = evaluate(self.live_weight, self.knots, z, self.settings)
         if self.terms:
             total = total + self.add_terms(self.term_values(z))
         return total + self.bias[:, None]
@@ -200,56 +197,18 @@ class Network:
         return (self.scaling[0][:, None] + self.scaling[1][:, None] * nodes).T
 
     @usual_promotion()
-    def trace(self, x: Array) -> tuple[Array, list[Array]]:
+    def trace(self, x: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> tuple[Array, list[Array]]:
         """The outputs (batch, out), and each layer's standardised input (in, batch), all at once."""
         nodes = self.enter(x)
         seen: list[Array] = []
         for layer in self.layers:
             # The first layer's input is a transpose, which several kernels would each make again.
             seen.append(layer.standardize(nodes) if seen else stored(layer.standardize(nodes)))
-            nodes = layer.nodes(layer.sums(seen[-1]))
+            nodes = layer.nodes(layer.sums(seen[-1], evaluate))
             if namespace(nodes) is jnp:
                 nodes = with_stored_gradient(checkpoint_name(nodes, _kernels.KEPT))
         return self.leave(nodes), seen
 
-    def chunk_rows(self, batch: int) -> int:
-        return _plan.chunk_rows([layer.shape for layer in self.layers], batch, self.dtype.itemsize)
-
 
 def identity_scaling(size: int, dtype: Any) -> np.ndarray:
     return np.repeat(np.array([[0], [1]], dtype), size, axis=1)
-
-
-def _map_chunks(function: Any, x: Array, rows: int) -> Array:
-    """`function` on `rows` rows of x at a time. The last row is repeated to fill the chunks."""
-    batch = len(x)
-    if spare := -batch % rows:
-        x = jnp.concatenate([x, jnp.repeat(x[-1:], spare, axis=0)])
-    if jax.device_count() == 1:
-        return jax.lax.map(function, x.reshape(-1, rows, x.shape[1])).reshape(len(x), -1)[:batch]
-    # Each chunk takes rows from all over the batch, so that a sharded batch stays sharded.
-    outputs = jax.lax.map(function, x.reshape(rows, -1, x.shape[1]).swapaxes(0, 1))
-    return outputs.swapaxes(0, 1).reshape(len(x), -1)[:batch]
-
-
-@functools.partial(jax.jit, inline=True)
-def forward(network: Network, x: Array) -> Array:
-    """(..., in_features) to (..., out), in chunks that suit the back end."""
-    if (rows := jax.typeof(x).sharding).mesh.explicit_axes:
-        # On explicit axes, which `jax.make_mesh` gives by default, JAX cannot type the kernels' gathers.
-        like_x = rows.update(spec=jax.P(*rows.spec[: x.ndim - 1]))
-        return jax.sharding.auto_axes(_forward, out_sharding=like_x)(network, x)
-    return _forward(network, x)
-
-
-def _forward(network: Network, x: Array) -> Array:
-    flat = x.reshape(-1, x.shape[-1]).astype(network.dtype)
-    shape = (*x.shape[:-1], network.out_features)
-    if (batch := flat.shape[0]) == 0:
-        return jnp.zeros(shape, network.dtype)
-    if jax.export.is_symbolic_dim(batch) or (rows := network.chunk_rows(batch)) == batch:
-        return network.trace(flat)[0].reshape(shape)
-    # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
-    keep = jax.checkpoint_policies.save_only_these_names(_kernels.KEPT)
-    run = jax.checkpoint(lambda chunk: network.trace(chunk)[0], prevent_cse=False, policy=keep)
-    return _map_chunks(run, flat, rows).reshape(shape)

@@ -9,6 +9,7 @@ is short.
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _reciprocal(gaps: Array) -> Array:
     return 1 / namespace(gaps).where(gaps > 0, gaps, np.inf)
 
 
-def _windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table]:
+def windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table]:
     """The knots and reciprocal gaps of the first `count` functions, as (in, count, 1) arrays."""
     # The tables are the same for every `count`, so that XLA builds them once.
     at = np.arange(-degree, knots.shape[1] + degree + 1) + np.arange(degree + 1)[:, None]
@@ -55,7 +56,7 @@ def _windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table
 
 
 def _live_windows(knots: Array, degree: int, interval: Array) -> tuple[list[Array], _Table]:
-    """`_windows` for the functions that are live in each `interval`, as (in, degree + 1, batch) arrays."""
+    """`windows` for the functions that are live in each `interval`, as (in, degree + 1, batch) arrays."""
     xp, count = namespace(knots, interval), knots.shape[1]
     at = xp.clip(interval[:, None] + np.arange(-degree, degree + 2, dtype=np.int32)[:, None], 0, count - 1)
     near = stored(take(knots.ravel(), at + count * np.arange(len(knots), dtype=np.int32)[:, None, None]))
@@ -67,13 +68,55 @@ def _live_windows(knots: Array, degree: int, interval: Array) -> tuple[list[Arra
     return window, reciprocal
 
 
-def clamp(x: Array, knots: Array) -> Array:
-    """The nearest point within the knots. Its derivative is 1 on their closed range."""
-    xp = namespace(x, knots)
-    low, high = knots[:, :1], knots[:, -1:]
-    # Intervals are open on the right, so the last knot itself is evaluated from just below.
-    nudge = np.finfo(x.dtype).eps * xp.maximum(abs(high), abs(low))
-    return stored(xp.where(x < low, low, xp.where(x < high, x, xp.where(x > high, high, x) - nudge)))
+def clamp(x: Array, low: Array, high: Array) -> Array:
+    """The nearest point from `low` to `high`. Its derivative is 1 on that closed range."""
+    where = namespace(x, low).where
+    return where(x < low, low, where(x > high, high, x))
+
+
+class Point(NamedTuple):
+    """What all of an input's basis functions need to know of x, for a derivative of some order."""
+
+    inside: Array  # x, clamped to the knots
+    probe: Array  # compared with the knots to find the interval
+    last: Array  # what the last step of the recursion sees: its own x for a value, or its gaps' derivative
+
+
+def point(
+    x: Array, ends: Sequence[Array], degree: int, order: int, keep: Callable[[Array], Array] = lambda a: a
+) -> Point:
+    """Prepare x for `bspline`. `ends` holds the first knot, the last but one, and the last.
+
+    `keep` is applied to the arrays that are worth computing only once.
+    """
+    low, last_left, high = ends
+    inside = keep(clamp(x, low, high))
+    if order == 0:
+        # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
+        last = keep(inside + degree * (x - inside))
+    elif order == 1:
+        last = degree
+    else:
+        # A tangent line has a slope, but no higher derivative.
+        last = degree * ((x >= low) & (x <= high) & (order <= degree)).astype(x.dtype)
+    # Intervals are open on the right, except the last: its right end compares as its left end does.
+    return Point(inside, namespace(x, low).minimum(inside, last_left), last)
+
+
+def bspline(at: Point, t: Sequence[Array], reciprocal: _Table, degree: int, order: int) -> Array:
+    """The derivative of this order of the B-spline on the `degree + 2` knots t, element by element."""
+    gaps = [at.inside - knot for knot in t]
+    last = [at.last - knot for knot in t] if order == 0 else [at.last] * len(t)
+
+    def gap(p: int, m: int) -> Array:
+        return last[m] if p == degree else gaps[m] if p <= degree - order else p
+
+    return _cox_de_boor([at.probe >= knot for knot in t], gap, reciprocal, degree)
+
+
+def ends(knots: Array) -> list[Array]:
+    """The knots that `point` needs, as (in, 1) arrays."""
+    return [knots[:, :1], knots[:, -2:-1], knots[:, -1:]]
 
 
 def basis(x: Array, knots: Array, degree: int, order: int = 0, interval: Array = None) -> Array:
@@ -82,31 +125,18 @@ def basis(x: Array, knots: Array, degree: int, order: int = 0, interval: Array =
     Given each x's `interval`, only the functions from that number on that are live: (in, degree + 1, batch).
     """
     if interval is None:
-        t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
+        t, reciprocal = windows(knots, degree, knots.shape[1] + degree)
     else:
         t, reciprocal = _live_windows(knots, degree, interval)
-    inside = clamp(x, knots)
-    gaps = [inside[:, None] - knot for knot in t]
-    if order == 0:
-        # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
-        far = stored(inside + degree * (x - inside))[:, None]
-        last = [far - knot for knot in t]
-    else:
-        # A tangent line has a slope, but no higher derivative.
-        curved = (x >= knots[:, :1]) & (x <= knots[:, -1:]) & (order <= degree)
-        last = [degree if order == 1 else degree * curved[:, None].astype(x.dtype)] * len(t)
-
-    def gap(p: int, m: int) -> Array:
-        return last[m] if p == degree else gaps[m] if p <= degree - order else p
-
-    return _cox_de_boor([inside[:, None] >= knot for knot in t], gap, reciprocal, degree)
+    at = point(x, ends(knots), degree, order, stored)
+    return bspline(Point(*(a[:, None] if np.ndim(a) else a for a in at)), t, reciprocal, degree, order)
 
 
 def _taylor(knots: Array, degree: int) -> Array:
     """The pieces of every basis function as polynomials: (piece, power, in, grid + degree)."""
     xp = namespace(knots)
     terms = degree + 1
-    t, reciprocal = _windows(knots, degree, knots.shape[1] - 1 + degree)
+    t, reciprocal = windows(knots, degree, knots.shape[1] - 1 + degree)
     piece, power = np.divmod(np.arange(terms * terms), terms)
     left = t[0]
     for m in range(1, terms):

@@ -1,6 +1,7 @@
-"""How much each edge, node and input matters, with no per-edge activations in memory."""
+"""How much each edge, node and input matters, in bounded memory."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,9 @@ from jaxkan._arrays import Array, cast, namespace, to_host
 from jaxkan._inference import blocks, fits_host
 from jaxkan._model.modules import KAN, KANLayer, to_network
 from jaxkan._model.network import Layer, Network
+
+# Scratch memory for one block of rows. It fills any accelerator, and fits on the smallest.
+_BLOCK_BYTES = 512 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,11 +61,16 @@ def quadratic(weight: Array, forms: Array) -> Array:
 
 
 def _moments(layer: Layer, z: Array) -> tuple[Array, ...]:
-    # An edge is linear in its input's features, so its variance is a quadratic form in theirs.
+    """The mean and the variance of each edge, then of each sum."""
     xp = namespace(z)
     features, weight = layer.features(z), layer.live_weight
-    mean, forms = covariance(features)
-    edge_mean, edge_variance = (weight * mean).sum(-1), quadratic(weight, forms)
+    if layer.shape.outputs < layer.shape.features:
+        edges = _matmul(weight.transpose(1, 0, 2), features)
+        edge_mean, edge_variance = edges.mean(-1).T, edges.var(-1).T
+    else:
+        # An edge is linear in its input's features, so its variance is a quadratic form in theirs.
+        mean, forms = covariance(features)
+        edge_mean, edge_variance = (weight * mean).sum(-1), quadratic(weight, forms)
     if layer.terms:
         pairs = np.array([(term.output, term.input) for term in layer.terms])
         o, i = pairs.T
@@ -79,11 +88,25 @@ def _moments(layer: Layer, z: Array) -> tuple[Array, ...]:
 _device_moments = jax.jit(_moments)
 
 
+def block_rows(network: Network) -> int:
+    """The most rows whose moments are taken at once."""
+    # The features, as many centred features or edges, and each term's features and its edge's other terms.
+    numbers = max(
+        2 * layer.shape.inputs * layer.shape.features
+        + len(layer.terms) * (layer.shape.features + len(layer.terms))
+        for layer in network.layers
+    )
+    return max(_BLOCK_BYTES // (numbers * network.dtype.itemsize), 1)
+
+
 def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
     """Each layer's moments on the rows `x`, a block of rows at a time."""
     host = to_host(network)
     small = fits_host(network, len(x))
-    pieces = [host.trace(x.astype(np.float64))] if small else blocks(cast(network, x.dtype), x, hidden=True)
+    if small:
+        pieces: Iterable[Any] = [host.trace(x.astype(np.float64))]
+    else:
+        pieces = blocks(cast(network, x.dtype), x, hidden=True, most=block_rows(network))
     count, last, totals = 0, 0, [[np.zeros(())] * 4 for _ in network.layers]
     for outputs, seen in pieces:
         # A short last block would compile every layer again.

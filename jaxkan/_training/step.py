@@ -16,7 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxkan import _sharding
 from jaxkan._arrays import usual_promotion
 from jaxkan._kernels import plan as _plan
-from jaxkan._model.network import Network, forward
+from jaxkan._model.forward import forward
+from jaxkan._model.network import Network
 from jaxkan._training.losses import Loss, Rows
 from jaxkan._training.optimizers import Optimizer
 from jaxkan._training.penalties import Penalty

@@ -11,8 +11,8 @@ from scipy.interpolate import BSpline
 
 import jaxkan
 from jaxkan import _kernels
-from jaxkan._kernels import plan as _plan
-from jaxkan._model import network as _network
+from jaxkan._kernels import cpu, routes
+from jaxkan._model.forward import forward
 from jaxkan._model.modules import to_network
 
 
@@ -65,11 +65,11 @@ def test_the_host_basis_matches_scipy_and_continues_along_its_tangent(seed, grid
 @pytest.mark.parametrize(
     ("route", "grid", "degree"),
     [
-        (_plan.MIXED, 4, 3),
-        (_plan.LOCAL, 20, 1),
-        (_plan.LOCAL, 40, 4),
-        (_kernels.Route(True, False, direct=True), 40, 3),
-        (_kernels.Route(True, True, direct=True), 2, 1),
+        (routes.MIXED, 4, 3),
+        (routes.LOCAL, 20, 1),
+        (routes.LOCAL, 40, 4),
+        (routes.Route(True, False, direct=True), 40, 3),
+        (routes.Route(True, True, direct=True), 2, 1),
     ],
 )
 def test_routes_agree_to_second_derivatives_inside_and_outside_the_knots(x64, route, grid, degree):
@@ -80,18 +80,20 @@ def test_routes_agree_to_second_derivatives_inside_and_outside_the_knots(x64, ro
     @jax.jit(static_argnums=0)
     def derivatives(route):
         def total(weight, x):
-            return jnp.sin(_kernels.evaluate(weight, knots, x, _kernels.Settings(degree), route)).sum()
+            return jnp.sin(routes.evaluate(weight, knots, x, _kernels.Settings(degree), route)).sum()
 
         return total(weight, x), jax.jvp(jax.value_and_grad(total, (0, 1)), (weight, x), directions)
 
-    for ours, dense in zip(*(jax.tree.leaves(derivatives(way)) for way in (route, _plan.DENSE)), strict=True):
+    for ours, dense in zip(
+        *(jax.tree.leaves(derivatives(way)) for way in (route, routes.DENSE)), strict=True
+    ):
         np.testing.assert_allclose(ours, dense, rtol=1e-9, atol=1e-9)
 
 
 def test_gradients_match_finite_differences_through_products(x64):
     model = jaxkan.KAN([2, (1, [2, 3]), 1], rngs=nnx.Rngs(0), param_dtype=jnp.float64)
     network, x = to_network(model), jnp.asarray(np.random.default_rng(0).uniform(-1.5, 1.5, (5, 2)))
-    function = jax.jit(lambda params, x: _network.forward(network.with_params(params), x))
+    function = jax.jit(lambda params, x: forward(network.with_params(params), x))
     check_grads(function, (network.params, x), order=1, eps=1e-6)
 
 
@@ -112,20 +114,20 @@ def test_chunks_change_no_value_or_gradient(monkeypatch):
 
     def run():
         def loss(params, x):
-            return jnp.sum(_network.forward.__wrapped__(network.with_params(params), x) ** 2 * x[:, :1])
+            return jnp.sum(forward.__wrapped__(network.with_params(params), x) ** 2 * x[:, :1])
 
         return jax.tree.leaves(jax.jit(jax.value_and_grad(loss, (0, 1)))(network.params, x))
 
     whole = run()
-    monkeypatch.setattr(_plan, "chunk_rows", lambda *_: 96)
+    monkeypatch.setattr(cpu, "chunk_rows", lambda *_: 96)
     for a, b in zip(run(), whole, strict=True):
         np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-3)
 
 
 @given(st.lists(st.integers(1, 800), min_size=2, max_size=4), st.integers(1, 200), st.integers(1, 10**6))
 def test_the_plan_is_sound_for_any_shape(widths, grid, batch):
-    shapes = [_plan.Shape(a, b, grid, 3) for a, b in zip(widths, widths[1:], strict=False)]  # noqa: RUF007
-    assert 1 <= _plan.chunk_rows(shapes, batch, 4) <= batch
+    shapes = [_kernels.Shape(a, b, grid, 3) for a, b in zip(widths, widths[1:], strict=False)]  # noqa: RUF007
+    assert 1 <= cpu.chunk_rows(shapes, batch, 4) <= batch
 
 
 def test_leading_axes_input_types_and_empty_batches():

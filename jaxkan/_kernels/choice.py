@@ -1,0 +1,54 @@
+"""Chooses how to evaluate a layer, once the platform that it is lowered for is known."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxkan._arrays import Array, in_one_piece
+from jaxkan._kernels import cpu, deferred, memory, reduced, routes
+from jaxkan._kernels.deferred import Target
+from jaxkan._kernels.settings import Settings, Shape
+
+Evaluate = Callable[[Array, Array, Array, Settings], Array]
+
+# For each value of the basis, the dense route moves 12 to 20 bytes, in which time an H100 runs 120 to 200
+# instructions. The reduced route runs about 35, and 6 for each output. This is reasoned, not measured.
+_MOST_REDUCED_OUTPUTS = 16
+
+
+def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
+    """The sum of the edges into each output, on any platform and under any transformation."""
+    dtype = jnp.result_type(weight, x)
+    arrays = (jnp.asarray(a, dtype) for a in (weight, jax.lax.stop_gradient(knots), x))
+    return deferred.by_columns(_Layer(settings), len(weight), *arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Layer:
+    settings: Settings
+
+    def __call__(self, target: Target, weight: Array, knots: Array, x: Array) -> list[Array]:
+        if target.platform == "cpu":
+            return [cpu.evaluate(weight, knots, x, self.settings)]
+        return [_by_xla(target, weight, knots, x, self.settings)]
+
+
+def _by_xla(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
+    """The layer on an accelerator, in chunks if its scratch memory would pass the budget."""
+    shape, batch = Shape.of(weight, settings), x.shape[1]
+    # A TPU gathers slowly, and its matmul units take their operands straight from the kernel before.
+    if target.platform in ("cuda", "rocm") and target.first_order and shape.outputs <= _MOST_REDUCED_OUTPUTS:
+        route: Evaluate = reduced.evaluate
+        # XLA may still store the edges' values, or their polynomials.
+        numbers = shape.inputs * shape.outputs * (shape.degree + 1)
+    else:
+        route = routes.dense
+        # The basis, and its cotangent.
+        numbers = 2 * shape.inputs * shape.features
+    most = max(memory.layer_budget(target.platform) // (numbers * x.dtype.itemsize * target.members), 16)
+    if jax.export.is_symbolic_dim(batch) or batch <= most:
+        return route(weight, knots, x, settings)
+    chunk = in_one_piece(lambda rows: route(weight, knots, rows.T, settings).T)
+    return memory.map_chunks(chunk, x.T, memory.even_chunks(batch, most), target.partitioned).T

@@ -1,0 +1,177 @@
+"""A JAX primitive that traces its function only when the program is lowered, and tells it the target.
+
+While JAX traces a model, it is not yet known which platform will run it, nor which transformations will
+follow. `lax.platform_dependent` would trace and differentiate the code of every platform. This primitive
+instead records the transformations, and applies them to the one function that the target needs.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jaxkan._arrays import Array, usual_promotion
+
+
+class Target(NamedTuple):
+    """Where and how a deferred function runs."""
+
+    platform: str  # "cpu", "cuda", "rocm" or "tpu"
+    partitioned: bool = False  # whether XLA will split the program over devices
+    members: int = 1  # how many copies `vmap` runs at once
+    forward_mode: bool = False  # whether a forward derivative is taken of it
+    pullbacks: int = 0  # how many reverse derivatives are
+
+    @property
+    def first_order(self) -> bool:
+        """Whether a `custom_vjp` with a backward pass that has no derivative of its own will do."""
+        return not self.forward_mode and self.pullbacks <= 1
+
+
+# Takes the target and arrays, and returns a list of arrays. It must be hashable.
+Function = Callable[..., list[Array]]
+
+
+def _of_some(
+    function: Callable[..., Any], args: Sequence[Array], chosen: Sequence[int]
+) -> Callable[..., Any]:
+    """`function` of the arguments at the `chosen` positions, with the others fixed."""
+
+    def partial(*values: Array) -> Any:
+        given = dict(zip(chosen, values, strict=True))
+        return function(*(given.get(n, arg) for n, arg in enumerate(args)))
+
+    return partial
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tangent:
+    """The forward derivative of `function`. Its arguments are followed by the `moving` ones' tangents."""
+
+    function: Function
+    moving: tuple[int, ...]
+
+    def __call__(self, target: Target, *args: Array) -> list[Array]:
+        primals, tangents = args[: -len(self.moving)], args[-len(self.moving) :]
+        function = functools.partial(self.function, target._replace(forward_mode=True))
+        return jax.jvp(
+            _of_some(function, primals, self.moving), tuple(primals[n] for n in self.moving), tangents
+        )[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pullback:
+    """The reverse derivative of `function`. Its `count` arguments are followed by its results' cotangents."""
+
+    function: Function
+    moving: tuple[int, ...]
+    count: int
+
+    def __call__(self, target: Target, *args: Array) -> list[Array]:
+        primals, cotangents = args[: self.count], list(args[self.count :])
+        function = functools.partial(self.function, target._replace(pullbacks=target.pullbacks + 1))
+        _, pull = jax.vjp(_of_some(function, primals, self.moving), *(primals[n] for n in self.moving))
+        return list(pull(cotangents))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Mapped:
+    """`function` under `vmap`."""
+
+    function: Function
+    axes: tuple[int | None, ...]
+    size: int
+
+    def __call__(self, target: Target, *args: Array) -> list[Array]:
+        function = functools.partial(self.function, target._replace(members=target.members * self.size))
+        return jax.vmap(function, self.axes)(*args)
+
+
+_primitive = Primitive("jaxkan_deferred")
+_primitive.multiple_results = True
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+def _bind(function: Function, shapes: _Shapes, *args: Array) -> list[Array]:
+    # Inside `shard_map`, a primitive's arguments must all vary over the same mesh axes. The cast's
+    # transpose is the sum over devices that the gradient of shared weights needs.
+    varying = [jax.typeof(arg).manual_axis_type.varying for arg in args]
+    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
+    cast = (
+        jax.lax.pcast(a, axes, to="varying") if axes else a for a, axes in zip(args, missing, strict=True)
+    )
+    return _primitive.bind(*cast, function=function, shapes=shapes)
+
+
+def by_columns(function: Function, rows: int, *args: Array) -> Array:
+    """The one result (rows, batch) of `function(target, *args)`, traced when the target is known.
+
+    The arguments share one floating type. The last is (..., batch), and each of its columns must give one
+    column of the result, whatever the others hold.
+    """
+    return _bind(function, ((rows, args[-1].shape[-1]),), *args)[0]
+
+
+@_primitive.def_abstract_eval
+def _result_types(*args: Any, function: Function, shapes: _Shapes) -> list[Any]:
+    like = args[0]
+    return [like.update(shape=shape, sharding=like.sharding.update(spec=jax.P())) for shape in shapes]
+
+
+_primitive.def_impl(jax.jit(_primitive.bind, static_argnames=("function", "shapes")))
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Array], *, function: Function, shapes: _Shapes) -> Any:
+    moving = tuple(n for n, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
+    changes = _bind(_Tangent(function, moving), shapes, *primals, *(tangents[n] for n in moving))
+    return _bind(function, shapes, *primals), changes
+
+
+def _transpose(cotangents: Sequence[Array], *args: Any, function: Function, shapes: _Shapes) -> list[Array]:
+    linear = tuple(n for n, arg in enumerate(args) if ad.is_undefined_primal(arg))
+    if isinstance(function, _Tangent) and linear == tuple(range(len(args)))[-len(function.moving) :]:
+        pullback, primals = _Pullback(function.function, function.moving, linear[0]), args[: linear[0]]
+    else:
+        # A linear function's transpose is its reverse derivative at any point.
+        pullback = _Pullback(function, linear, len(args))
+        primals = tuple(
+            jnp.zeros(a.aval.shape, a.aval.dtype) if n in linear else a for n, a in enumerate(args)
+        )
+    sizes = tuple(args[n].aval.shape for n in linear)
+    pulled = iter(_bind(pullback, sizes, *primals, *map(ad.instantiate_zeros, cotangents)))
+    return [next(pulled) if n in linear else None for n in range(len(args))]
+
+
+def _batch(args: Sequence[Array], axes: Sequence[int | None], *, function: Function, shapes: _Shapes) -> Any:
+    size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
+    if not isinstance(function, _Tangent | _Pullback | _Mapped) and set(axes[:-1]) == {None}:
+        # Mapping over the input alone only adds columns.
+        assert axes[-1] is not None
+        (rows, batch), x = shapes[0], jnp.moveaxis(args[-1], axes[-1], -2)
+        result = by_columns(function, rows, *args[:-1], x.reshape(*x.shape[:-2], size * batch))
+        return [result.reshape(rows, size, batch)], [1]
+    mapped = _Mapped(function, tuple(axes), size)
+    return _bind(mapped, tuple((size, *shape) for shape in shapes), *args), [0] * len(shapes)
+
+
+def _lower(platform: str, context: Any, *args: Any, function: Function, shapes: _Shapes) -> Any:
+    layout = context.module_context.axis_context
+    if mesh := getattr(layout, "mesh", None):  # inside `shard_map`
+        partitioned = any(size > 1 for name, size in mesh.shape.items() if name not in layout.manual_axes)
+    else:
+        partitioned = layout.num_devices > 1
+    with usual_promotion():
+        return mlir.lower_fun(functools.partial(function, Target(platform, partitioned)))(context, *args)
+
+
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _batch
+mlir.register_lowering(_primitive, functools.partial(_lower, "other"))
+for _platform in ("cpu", "cuda", "rocm", "tpu"):
+    mlir.register_lowering(_primitive, functools.partial(_lower, _platform), _platform)

@@ -1,0 +1,116 @@
+"""The local routes: look up the one polynomial, or the few coefficients, that are live on each edge."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxkan._arrays import Array, in_one_piece, stored, take
+from jaxkan._kernels.dense import base, contract
+from jaxkan._kernels.settings import Settings
+from jaxkan._model import splines
+
+# Up to this many intervals, comparing with every knot is faster than a search and a gather.
+MAX_SELECTED_GRID = 16
+# Up to this many, it is still the faster way to find the interval's number.
+MAX_COMPARED_GRID = 32
+# The name of values that a chunk keeps for its backward pass.
+KEPT = "jaxkan_kept"
+
+
+def _interval(x: Array, knots: Array, unroll: bool) -> Array:
+    """The interval that holds each x, counting the outside with the nearest."""
+    inputs, grid = knots.shape[0], knots.shape[1] - 1
+    if grid <= MAX_COMPARED_GRID:
+        start = jnp.zeros(x.shape, jnp.int32)
+        return functools.reduce(lambda at, g: jnp.where(x >= knots[:, g, None], g, at), range(1, grid), start)
+    first = np.arange(inputs, dtype=np.int32)[:, None] * (grid + 1)
+
+    def halve(at: Array, step: Array) -> tuple[Array, None]:
+        ahead = jnp.minimum(at + step, grid - 1)
+        return jnp.where(x >= take(knots.ravel(), first + ahead), ahead, at), None
+
+    steps = 2 ** np.arange((grid - 1).bit_length(), dtype=np.int32)[::-1]
+    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps, unroll=unroll)[0]
+
+
+def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
+    """Each of `tables`, (..., in, grid), at the interval of each x: (..., in, batch)."""
+    grid = tables.shape[-1]
+    if grid > MAX_SELECTED_GRID:
+        first = grid * np.arange(len(x), dtype=np.int32)[:, None]
+        return list(take(tables.reshape(*tables.shape[:-2], -1), first + interval))
+    return _select(tables, x, knots)
+
+
+@in_one_piece
+def _select(tables: Array, x: Array, knots: Array) -> list[Array]:
+    values = [table[..., :1] for table in tables]
+    for g in range(1, tables.shape[-1]):
+        past = x >= knots[:, g, None]
+        values = [jnp.where(past, tables[n, ..., g, None], value) for n, value in enumerate(values)]
+    return values
+
+
+class Place(NamedTuple):
+    """Where each x lies. Distances are in units of the range of the knots."""
+
+    interval: Array
+    along: Array
+    outside: Array
+    unit: Array
+
+
+def locate(x: Array, knots: Array, unroll: bool = False) -> Place:
+    """Find each x among the knots. With `unroll`, the binary search is no loop, and so fits in one kernel."""
+    interval = checkpoint_name(_interval(x, knots, unroll), KEPT)
+    unit = 1 / (knots[:, -1:] - knots[:, :1])
+    inside = stored(splines.clamp(x, knots[:, :1], knots[:, -1:]))
+    along = stored((inside - _look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
+    return Place(interval, along, (x - inside) * unit, unit)
+
+
+def table_edges(
+    weight: Array, knots: Array, x: Array, place: Place, settings: Settings
+) -> tuple[Array, Array]:
+    """The value and the slope of every edge: (out, in, batch) each."""
+    table = stored(splines.polynomials(weight[..., :-1], knots, settings.degree))
+    value, slope = splines.horner(_look_up(table, x, knots, place.interval), place.along)
+    activation, activation_slope = (stored(base(x, settings, order)) for order in (0, 1))
+    value = value + place.outside * slope + weight[..., -1:] * activation
+    return value, slope * place.unit + weight[..., -1:] * activation_slope
+
+
+def direct_edges(
+    weight: Array, knots: Array, x: Array, place: Place, settings: Settings
+) -> tuple[Array, Array]:
+    """`table_edges` from the live coefficients, for rows too few to pay for a table of polynomials."""
+    outputs, inputs, count = weight.shape
+    first = place.interval + count * np.arange(outputs * inputs, dtype=np.int32).reshape(outputs, inputs, 1)
+    live = [take(weight.ravel(), first + n) for n in range(settings.degree + 1)]
+
+    def edges(order: int) -> Array:
+        rows = stored(splines.basis(x, knots, settings.degree, order, place.interval))
+        return sum(
+            (w * rows[:, n] for n, w in enumerate(live)), weight[..., -1:] * stored(base(x, settings, order))
+        )
+
+    return edges(0), edges(1)
+
+
+def weight_tangent(tangent: Array, knots: Array, x: Array, place: Place, settings: Settings) -> Array:
+    """The layer with `tangent` as weights, by one gathered row per input: its transpose is one scatter."""
+    degree = settings.degree
+    along, outside = place.along[..., None, None], place.outside[..., None, None]
+    power = np.arange(degree + 1)[:, None]
+    powers = jnp.where(power > 0, along + power.astype(x.dtype) * outside, 1)
+    for p in range(1, degree):
+        powers = powers * jnp.where(power > p, along, 1)
+    table = splines.polynomials(tangent[..., :-1], knots, degree).transpose(2, 3, 0, 1)
+    first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
+    rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
+    rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)
+    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], stored(base(x, settings, 0)), settings)

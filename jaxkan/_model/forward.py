@@ -1,0 +1,54 @@
+"""A network's forward pass on rows of any shape, planned for the platform that it is lowered for."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxkan._arrays import Array
+from jaxkan._kernels import KEPT, cpu, local, memory
+from jaxkan._model.network import Network
+
+
+@functools.partial(jax.jit, inline=True)
+def forward(network: Network, x: Array) -> Array:
+    """(..., in_features) to (..., out), in bounded scratch memory."""
+    if (rows := jax.typeof(x).sharding).mesh.explicit_axes:
+        # On explicit axes, which `jax.make_mesh` gives by default, JAX cannot type the kernels' gathers.
+        like_x = rows.update(spec=jax.P(*rows.spec[: x.ndim - 1]))
+        return jax.sharding.auto_axes(_forward, out_sharding=like_x)(network, x)
+    return _forward(network, x)
+
+
+def _forward(network: Network, x: Array) -> Array:
+    flat = x.reshape(-1, x.shape[-1]).astype(network.dtype)
+    shape = (*x.shape[:-1], network.out_features)
+    if (batch := flat.shape[0]) == 0:
+        return jnp.zeros(shape, network.dtype)
+    rows = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
+    # A layer's backward pass repeats parts of its forward pass, and XLA merges the two unless they are loops.
+    # So where a CPU would loop, over chunks or in a search of the knots, JAX must see both passes at once.
+    if rows == batch and all(layer.shape.grid <= local.MAX_COMPARED_GRID for layer in network.layers):
+        return _by_layer(network, flat).reshape(shape)
+    in_cache = functools.partial(_in_cache, rows=rows)
+    return jax.lax.platform_dependent(network, flat, cpu=in_cache, default=_by_layer).reshape(shape)
+
+
+def _by_layer(network: Network, x: Array) -> Array:
+    """The whole batch through one layer after another. Each layer makes its own plan."""
+    return network.trace(x)[0]
+
+
+def _in_cache(network: Network, x: Array, rows: int) -> Array:
+    """On a CPU: chunks that fit in the cache, each through the whole network."""
+    if rows == x.shape[0]:
+        return network.trace(x, cpu.evaluate)[0]
+    # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
+    keep = jax.checkpoint_policies.save_only_these_names(KEPT)
+    run = jax.checkpoint(lambda chunk: network.trace(chunk, cpu.evaluate)[0], prevent_cse=False, policy=keep)
+    return memory.map_chunks(run, x, rows, strided=jax.device_count() > 1)
+
+
+def cpu_chunk_rows(network: Network, batch: int) -> int:
+    """How many of `batch` rows go through the network at a time on a CPU."""
+    return cpu.chunk_rows([layer.shape for layer in network.layers], batch, network.dtype.itemsize)
