@@ -20,6 +20,9 @@ _MOST_REDUCED_OUTPUTS = 16
 
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """The sum of the edges into each output, on any platform and under any transformation."""
+    # A caller's `jax.default_matmul_precision` block may have ended by the time that the layer is traced.
+    default = jax.config.values["jax_default_matmul_precision"]
+    settings = dataclasses.replace(settings, precision=settings.precision or default)
     dtype = jnp.result_type(weight, x)
     arrays = (jnp.asarray(a, dtype) for a in (weight, jax.lax.stop_gradient(knots), x))
     return deferred.by_columns(_Layer(settings), len(weight), *arrays)

@@ -123,7 +123,13 @@ def _result_types(*args: Any, function: Function, shapes: _Shapes) -> list[Any]:
     return [like.update(shape=shape, sharding=like.sharding.update(spec=jax.P())) for shape in shapes]
 
 
-_primitive.def_impl(jax.jit(_primitive.bind, static_argnames=("function", "shapes")))
+_compiled = jax.jit(_primitive.bind, static_argnames=("function", "shapes"))
+
+
+@_primitive.def_impl
+def _run(*args: Array, function: Function, shapes: _Shapes) -> list[Array]:
+    with jax.disable_jit(False):
+        return _compiled(*args, function=function, shapes=shapes)
 
 
 def _jvp(primals: Sequence[Array], tangents: Sequence[Array], *, function: Function, shapes: _Shapes) -> Any:

@@ -1,6 +1,7 @@
 """A network's forward pass on rows of any shape, planned for the platform that it is lowered for."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,7 @@ def _forward(network: Network, x: Array) -> Array:
     shape = (*x.shape[:-1], network.out_features)
     if (batch := flat.shape[0]) == 0:
         return jnp.zeros(shape, network.dtype)
-    rows = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
+    rows: Any = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
     # A layer's backward pass repeats parts of its forward pass, and XLA merges the two unless they are loops.
     # So where a CPU would loop, over chunks or in a search of the knots, JAX must see both passes at once.
     if rows == batch and all(layer.shape.grid <= local.MAX_COMPARED_GRID for layer in network.layers):

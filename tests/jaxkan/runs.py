@@ -82,7 +82,7 @@ def lowering():
         return batch.correlators, batch.entangled
 
     for platform, backend in (("cuda", "gpu"), ("tpu", "tpu")):
-        model = jaxkan.KAN([9, 16, 1], grid=100, rngs=nnx.Rngs(0))
+        model = jaxkan.KAN([9, 24, 1], grid=100, rngs=nnx.Rngs(0))
         x, y = np.ones((4096, 9), np.float32), np.ones(4096)
         calls = [
             first_call(model, x, y, batch_size=4096, mesh=mesh(), shard_parameters=True),
