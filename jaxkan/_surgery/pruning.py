@@ -1,14 +1,18 @@
 """Removing weak edges, nodes and inputs."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from jaxkan import _checks
-from jaxkan._arrays import to_host
+from jaxkan._arrays import cast, to_host
+from jaxkan._inference import activations, blocks, fits_host
 from jaxkan._model.modules import KAN, to_model, to_network
-from jaxkan._model.network import Layer, Network, Term
-from jaxkan._surgery.attribution import edge_moments, scores
+from jaxkan._model.network import Layer, Network, Term, identity_scaling
+from jaxkan._surgery.attribution import Attribution, edge_moments, scores
+
+TOLERANCE = 0.01
 
 
 def _strongest_paths(network: Network, edges: list[np.ndarray], keep: list[np.ndarray]) -> None:
@@ -43,17 +47,26 @@ def _select(layer: Layer, keep: np.ndarray, inputs: np.ndarray, nodes: np.ndarra
     )
 
 
-def keep_edges(network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray]) -> Network:
-    """The host network with only the edges in `keep`, each (sums, in), and the nodes that they need.
-
-    The mean of each edge that goes is added to its node's bias.
-    """
+def _fold(
+    network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray]
+) -> tuple[list[Layer], list[np.ndarray]]:
+    """`keep` without the edges that leave a constant node, and the layers with the others' means as bias."""
     layers, keep = list(network.layers), list(keep)
     varies = np.ones(layers[0].shape.inputs, bool)
     for index, layer in enumerate(layers):
         keep[index] = keep[index] & varies
         layers[index] = layer.replace(bias=layer.bias + (edge_means[index] * ~keep[index]).sum(1))
-        varies = np.array([keep[index][group].any() for group in layer.groups])
+        fed: Any = keep[index].any(1)
+        varies = np.array([fed[group].any() for group in layer.groups])
+    return layers, keep
+
+
+def keep_edges(network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray]) -> Network:
+    """The host network with only the edges in `keep`, each (sums, in), and the nodes that they need.
+
+    The mean of each edge that goes is added to its node's bias.
+    """
+    layers, keep = _fold(network, keep, edge_means)
     nodes = np.arange(network.out_features)
     for index, layer in reversed(list(enumerate(layers))):
         used = keep[index][[row for node in nodes for row in layer.groups[node]]].any(0)
@@ -66,30 +79,86 @@ def keep_edges(network: Network, keep: list[np.ndarray], edge_means: list[np.nda
     )
 
 
+def _outputs_with(
+    network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray], x: np.ndarray
+) -> np.ndarray:
+    """The outputs of `keep_edges`, before their scaling. Shapes stay, so all trials share one program."""
+    layers = []
+    for layer, kept in zip(*_fold(network, keep, edge_means), strict=True):
+        factors = [(1, 1, kept[term.output, term.input]) for term in layer.terms]
+        constants = layer.constants * factors if factors else None
+        layers.append(layer.replace(weight=layer.weight * kept[..., None], constants=constants))
+    trial = network.replace(layers=tuple(layers), scaling=identity_scaling(network.out_features, np.float64))
+    if fits_host(trial, len(x)):
+        return activations(trial, x)[0]
+    return np.concatenate([outputs for outputs, _ in blocks(cast(trial, x.dtype), x)], dtype=np.float64)
+
+
+def _passing(
+    network: Network, score: Attribution, threshold: float, nodes: float, inputs: float
+) -> list[np.ndarray]:
+    """For each layer, the edges (sums, in) that score enough and leave a node that does."""
+    keep = [
+        (threshold <= edge.T) & (score.nodes[index] >= (nodes if index else inputs))
+        for index, edge in enumerate(score.edges)
+    ]
+    _strongest_paths(network, [edge.T for edge in score.edges], keep)
+    return keep
+
+
 def prune(
-    model: KAN, x: Any, threshold: float = 0.01, *, nodes: float | None = None, inputs: float | None = None
+    model: KAN,
+    x: Any,
+    threshold: float | None = None,
+    *,
+    tolerance: float | None = None,
+    nodes: float | None = None,
+    inputs: float | None = None,
 ) -> KAN:
     """A smaller model, without the edges, nodes and inputs whose `attribute` scores on `x` are low.
 
-    The result still takes all the original columns. What is removed leaves its mean behind in a
-    bias, and every output keeps a path from an input, however harsh the thresholds.
+    By default the weakest edges go for as long as the outputs stay within `tolerance`. The result
+    still takes all the original columns. What is removed leaves its mean behind in a bias, and
+    every output keeps a path from an input, however harsh the thresholds.
 
     Args:
         model: The model.
         x: The rows to score on, (n, in_features).
         threshold: Edges that score less go, and with them every node that is left unconnected.
-        nodes: Hidden nodes that score less go. The default is `threshold`.
-        inputs: Inputs that score less go. The default is `threshold`.
+            This holds whatever it costs, unless a `tolerance` is given too.
+        tolerance: The most that an output may change on `x`: the root mean square, as a share of
+            that output's standard deviation. Its RMSE on any targets rises by no more than that.
+            Without a `threshold`, the default is 0.01.
+        nodes: Hidden nodes that score less go, on top of the tolerance.
+        inputs: Inputs that score less go, on top of the tolerance.
     """
     if not isinstance(model, KAN):
         raise TypeError(f"prune takes a jaxkan.KAN, but model is a {type(model).__name__}.")
+    given = {"threshold": threshold, "tolerance": tolerance, "nodes": nodes, "inputs": inputs}
+    for name, value in given.items():
+        if value is not None and not 0 <= value <= math.inf:
+            raise ValueError(f"{name} must be a number of 0 or more, but is {value!r}.")
     network = to_network(model)
-    moments = edge_moments(network, _checks.rows(network, x))
-    score = scores(network, moments)
-    keep = []
-    for index, edge in enumerate(score.edges):
-        limit = nodes if index else inputs
-        keep.append((threshold <= edge.T) & (score.nodes[index] >= (threshold if limit is None else limit)))
-    _strongest_paths(network, [edge.T for edge in score.edges], keep)
-    pruned = keep_edges(to_host(network), keep, [layer.edge_mean for layer in moments])
-    return to_model(pruned.replace(fitted=True), network.dtype)
+    rows, host = _checks.rows(network, x), to_host(network)
+    moments = edge_moments(network, rows)
+    score, means = scores(network, moments), [layer.edge_mean for layer in moments]
+
+    def passing(least: float) -> list[np.ndarray]:
+        return _passing(network, score, least, nodes or 0, inputs or 0)
+
+    if threshold is None:
+        # An edge's score is about the change that its removal alone would make.
+        threshold = tolerance = TOLERANCE if tolerance is None else tolerance
+    weak = np.unique(np.concatenate([edge[edge < threshold] for edge in score.edges]))
+    if tolerance is not None and len(weak):
+        before = _outputs_with(host, passing(0), means, rows)
+        allowed = tolerance * before.std(0) + 1e-12 * abs(before).max(0)
+        # Bisection over the thresholds that differ in what they remove. The first removes nothing.
+        levels = [*weak, threshold]
+        good, bad, trial = 0, len(levels), len(weak)
+        while trial > good:
+            change = _outputs_with(host, passing(levels[trial]), means, rows) - before
+            good, bad = (trial, bad) if (np.sqrt((change**2).mean(0)) <= allowed).all() else (good, trial)
+            trial = (good + bad) // 2
+        threshold = levels[good]
+    return to_model(keep_edges(host, passing(threshold), means).replace(fitted=True), network.dtype)
