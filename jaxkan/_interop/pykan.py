@@ -12,13 +12,24 @@ import numpy as np
 from jaxkan import _checks
 from jaxkan._arrays import cast
 from jaxkan._interop.files import check_network
+from jaxkan._interop.guards import guarded
 from jaxkan._kernels import Settings
-from jaxkan._model.functions import Function, find_function
+from jaxkan._model.functions import BASES, Function, find_function
 from jaxkan._model.modules import KAN, to_model
 from jaxkan._model.network import Layer, Network, Term
 
 MAX_CONFIG_BYTES = 8 << 20
-_BASES = {"silu": "silu", "SiLU": "silu", "identity": "linear", "Identity": "linear", "zero": "zero"}
+# What `base_fun` may be: one of pykan's words, or the full name of a class or function.
+_BASES = {
+    "silu": "silu",
+    "identity": "linear",
+    "zero": "zero",
+    "kan.MultKAN.<lambda>": "zero",  # what prune_input makes of "zero"
+    "torch.nn.modules.linear.Identity": "linear",
+    **{f"torch.nn.modules.activation.{name}": name.lower() for name in ("SiLU", "ReLU", "Tanh")},
+    **{f"torch.nn.functional.{name}": name for name in ("silu", "relu", "tanh")},
+    **{f"torch.{name}": name for name in ("relu", "tanh")},
+}
 _RENAMED = {"x": "linear", "x^0.5": "sqrt", "1/sqrt(x)": "1/sqrt", "1/x^0.5": "1/sqrt", "sgn": "sign"}
 
 
@@ -29,17 +40,24 @@ def _read_config(path: Path) -> Any:
         pass
 
     def as_data(loader: Any, tag: str, node: Any) -> Any:
-        """pykan dumps Python objects. NumPy's integers and tuples matter; of the rest, the class's name."""
+        """pykan dumps Python objects. NumPy's integers and tuples matter; of the rest, the full name."""
         if tag.endswith("multiarray.scalar"):
             return int.from_bytes(loader.construct_object(node.value[1]), "little")
-        if tag.endswith("<lambda>"):
-            return "zero"
-        return loader.construct_sequence(node) if tag == "tuple" else tag.rpartition(".")[2]
+        return loader.construct_sequence(node) if tag == "tuple" else tag.partition(":")[2]
 
     Loader.add_multi_constructor("tag:yaml.org,2002:python/", as_data)
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise ValueError(f"{path.name} is over the limit of {MAX_CONFIG_BYTES >> 20} MiB")
     return yaml.load(path.read_bytes(), Loader)
+
+
+def _base(saved: Any) -> str:
+    if not isinstance(saved, str) or saved not in _BASES:
+        raise ValueError(
+            f"its base_fun is {saved!s:.100}, and pykan saves only that name. If it equals one of "
+            f"{', '.join(BASES)}, say which with base=."
+        )
+    return _BASES[saved]
 
 
 def _products(arity: Any, index: int, extra: int) -> tuple[int, ...]:
@@ -91,7 +109,7 @@ def _layer(
         knots,
         np.stack([-shift, np.ones_like(shift)]),
         None if mask.all() else mask.T != 0,
-        settings=Settings(degree, _BASES[config["base_fun_name"]]),
+        settings=Settings(degree, config["base"]),
         products=_products(config["mult_arity"], index, len(scale) - len(node_scale)),
     )
     for group, factor in zip(layer.groups, node_scale, strict=True):
@@ -105,16 +123,24 @@ def _layer(
         function, (a, b, c), d = _term(name, state[f"symbolic_fun.{index}.affine"][o, i], own)
         bias[o] += size * d
         if function:
-            terms.append(Term(i, o, function))
+            terms.append(
+                Term(i, o, function if config["y_th"] is None else guarded(function, config["y_th"]))
+            )
             constants.append((a, b, size * c))
     layer = layer.replace(weight=weight * scale[:, None, None], bias=bias)
     return layer.with_terms(np.zeros_like(layer.splines), terms, constants)
 
 
 def from_pykan(
-    prefix: str | os.PathLike[str], *, param_dtype: Any = None, functions: Iterable[Function] = ()
+    prefix: str | os.PathLike[str],
+    *,
+    param_dtype: Any = None,
+    functions: Iterable[Function] = (),
+    base: str | None = None,
+    singularity_avoiding: bool = False,
+    y_th: float = 10.0,
 ) -> KAN:
-    """The model that pykan's `saveckpt(prefix)` wrote, with the same outputs everywhere.
+    """The model that pykan's `saveckpt(prefix)` wrote, with the same outputs wherever those are finite.
 
     It needs neither pykan nor PyTorch, and nothing in the files is run.
 
@@ -122,9 +148,17 @@ def from_pykan(
         prefix: The path up to "_config.yml" and "_state", such as "model/0.1".
         param_dtype: The default is the checkpoint's own.
         functions: Your `Function`s for any names that you added to pykan's library.
+        base: The base activation, as in `KANLayer`, if `base_fun` was a lambda or a class of your own.
+        singularity_avoiding, y_th: As you passed them to pykan's `forward`; a checkpoint does not hold
+            them. Without them, an argument outside a function's domain, for which pykan gives NaN,
+            is held at the domain's edge.
     """
     from jaxkan._interop.torch_files import read_tensors
 
+    if base is not None and base not in BASES:
+        raise ValueError(f"base must be one of {', '.join(BASES)}, but is {base!r}.")
+    if not 0 < y_th < math.inf:
+        raise ValueError(f"y_th must be a positive number, but is {y_th!r}.")
     paths = [Path(f"{os.fspath(prefix)}_{part}") for part in ("config.yml", "state")]
     for path in paths:
         if not path.is_file():
@@ -132,6 +166,8 @@ def from_pykan(
     try:
         with np.errstate(all="ignore"):
             config, state, own = _read_config(paths[0]), read_tensors(paths[1]), list(functions)
+            config["base"] = base or _base(config["base_fun_name"])
+            config["y_th"] = float(y_th) if singularity_avoiding else None
             layers: list[Layer] = []
             shift = np.zeros(len(state["act_fun.0.grid"]))
             while f"act_fun.{len(layers)}.grid" in state:
