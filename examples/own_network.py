@@ -11,11 +11,10 @@ import jaxkan
 class Network(nnx.Module):
     def __init__(self, rngs: nnx.Rngs) -> None:
         self.embed = nnx.Linear(4, 8, rngs=rngs)
-        # The tanh keeps the layer's inputs within its knots, which span -1 to 1.
         self.kan = jaxkan.KANLayer(8, 1, grid=8, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.kan(jnp.tanh(self.embed(x)))[:, 0]
+        return self.kan(self.embed(x))[:, 0]
 
 
 @nnx.jit
@@ -29,7 +28,10 @@ x = jax.random.uniform(jax.random.key(0), (512, 4), minval=-1)
 y = jnp.sin(3 * (x[:, 0] + x[:, 1])) + x[:, 2] * x[:, 3]
 model = Network(nnx.Rngs(0))
 optimizer = nnx.Optimizer(model, optax.adam(0.01), wrt=nnx.Param)
-for _ in range(1000):
+for number in range(1000):
+    if number in (0, 25, 50, 100, 200, 400):
+        # The knots follow the embedding's values. The optimiser's state is kept.
+        jaxkan.update_grids(model, x)
     loss = step(model, optimizer, x, y)
 
 print(f"mean squared error {loss:.1e}")

@@ -8,6 +8,7 @@ from jaxkan._model.functions import Function
 from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots
 from jaxkan._plots import plot, plot_loss
 from jaxkan._surgery.attribution import Attribution, attribute
+from jaxkan._surgery.embedded import update_grids
 from jaxkan._surgery.grids import refine, update_grid
 from jaxkan._surgery.pruning import prune
 from jaxkan._symbolic.edges import Candidate, candidates, fix_edge, free_edge
@@ -48,4 +49,5 @@ __all__ = [
     "to_bspline",
     "to_formula",
     "update_grid",
+    "update_grids",
 ]

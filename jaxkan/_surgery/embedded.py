@@ -1,0 +1,193 @@
+"""Moving the knots of the KAN layers inside someone else's NNX module.
+
+Only a run of the module shows what its layers see. So a copy is run, whose layers send their inputs
+to the host, which works under `jit`, `vmap` and `scan` alike. Beside its knots and weights, each
+layer of the copy holds their positions in the original arrays. A transform slices the positions as it
+slices the arrays, and so they tell which member of a stack has seen an input.
+"""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxkan import _checks
+from jaxkan._model.modules import KAN, KANLayer, to_network
+from jaxkan._model.network import Network
+from jaxkan._surgery.grids import HIDDEN_MARGIN, carry_over, place_knots, representative
+
+_ROWS_A_CALL = 8192
+
+
+@dataclasses.dataclass
+class _Seen:
+    """What one set of knots has seen. The members of a stack may share theirs."""
+
+    knots_at: np.ndarray  # (in, grid + 1): positions in the flattened knots
+    weights_at: dict[int, np.ndarray]  # the same for each member's weights, by their first position
+    inputs: list[np.ndarray]  # each (in, rows)
+
+
+# By a layer's number, then by the first position of its knots. It is global since a module's own
+# `jit` keeps the callback that it first traced.
+_seen: dict[int, dict[int, _Seen]] = {}
+_lock = threading.Lock()
+
+
+def _receive(number: int, knots_at: Any, weight_at: Any, z: Any) -> np.ndarray:
+    """Note a layer's input. Each `vmap` adds a leading axis to the arrays, of length 1 if not mapped."""
+    knots_at, weight_at, z = np.asarray(knots_at), np.asarray(weight_at), np.asarray(z)
+    stack = np.broadcast_shapes(knots_at.shape[:-2], weight_at.shape[:-3])
+    every = np.broadcast_shapes(stack, z.shape[:-2])
+    for member in np.ndindex(stack):
+        knots = np.broadcast_to(knots_at, stack + knots_at.shape[-2:])[member].copy()
+        weights = np.broadcast_to(weight_at, stack + weight_at.shape[-3:])[member].copy()
+        own = tuple(slice(None) if size == 1 else at for at, size in zip(member, stack, strict=True))
+        rows = np.broadcast_to(z, every + z.shape[-2:])[own].mT.reshape(-1, len(knots))
+        seen = _seen.setdefault(number, {}).setdefault(knots.flat[0], _Seen(knots, {}, []))
+        seen.weights_at[weights.flat[0]] = weights
+        seen.inputs.append(representative(rows, _ROWS_A_CALL).T.astype(np.float64))
+    return np.zeros(every, z.dtype)
+
+
+@jax.jit(static_argnums=3)
+def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Any:
+    """Hand each layer's input to `_receive`. Returns a zero, which has to be used for the calls to run."""
+    zero = jax.ShapeDtypeStruct((), network.dtype)
+    _, seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
+    return sum(
+        jax.pure_callback(functools.partial(_receive, number), zero, *at, z, vmap_method="expand_dims")
+        for number, at, z in zip(numbers, positions, seen, strict=True)
+    )
+
+
+def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
+    """The `outputs`, tied to a report of what the model's layers see on `x`."""
+    if not outputs.size:
+        return outputs
+    network = to_network(model)
+    layers: Any = model.layers if isinstance(model, KAN) else [model]
+    x = x if isinstance(x, jax.Array) else _checks.table(network, x)
+    positions = [(layer.knots_at.get_value(), layer.weight_at.get_value()) for layer in layers]
+    numbers = tuple(layer.reports_as for layer in layers)
+    return outputs + _send(*jax.lax.stop_gradient((network, x)), positions, numbers)
+
+
+class _ReportingLayer(KANLayer):
+    def __call__(self, x: Any) -> jax.Array:
+        return _reported(self, x, super().__call__(x))
+
+
+class _ReportingKAN(KAN):
+    def __call__(self, x: Any) -> jax.Array:
+        return _reported(self, x, super().__call__(x))
+
+
+@functools.cache
+def _reporting(kind: type) -> type:
+    """The class with a report inside its call, where a subclass has done its own work on the input."""
+    ours = _ReportingKAN if issubclass(kind, KAN) else _ReportingLayer
+    return ours if kind in (KAN, KANLayer) else type(kind)(kind.__name__, (kind, ours), {})
+
+
+def _found(module: nnx.Module, kinds: Any) -> list[tuple[Any, Any]]:
+    return [(path, node) for path, node in nnx.iter_graph(module) if isinstance(node, kinds)]
+
+
+def _reporting_copy(module: nnx.Module) -> nnx.Module:
+    # The arrays are copied too, since the module's own `jit` may donate them.
+    graph, state = nnx.split(module)
+    copy = nnx.merge(graph, jax.tree.map(lambda a: a.copy() if isinstance(a, jax.Array) else a, state))
+    for number, (_, layer) in enumerate(_found(copy, KANLayer)):
+        layer.reports_as = number
+        layer.knots_at, layer.weight_at = (
+            type(variable)(jax.numpy.arange(variable.size, dtype=np.int32).reshape(variable.shape))
+            for variable in (layer.knots, layer.weight)
+        )
+    for _, node in _found(copy, (KAN, KANLayer)):
+        object.__setattr__(node, "__class__", _reporting(node.__class__))
+    return copy
+
+
+def _knots(z: np.ndarray, grid: int) -> np.ndarray:
+    """Knots over the values z (in, n), with room for an input that hardly varies so far.
+
+    Such an input is often a ReLU that has yet to fire. On knots that fitted it closely, one step of an
+    optimiser would give its splines a huge slope, which their tangents would carry to its later values.
+    """
+    low, high = z.min(1, keepdims=True), z.max(1, keepdims=True)
+    # Half the span of new knots, unless all of the layer's inputs are on a smaller scale.
+    least = min(1.0, (high - low).max() / 2)
+    spare = np.maximum(least - (high - low), 0) / 2
+    return place_knots(np.hstack([z, low - spare, high + spare]), grid, HIDDEN_MARGIN)
+
+
+def _moved(path: Any, layer: KANLayer, members: list[_Seen]) -> tuple[np.ndarray, np.ndarray]:
+    """The layer's new knots and weights, with the shapes of its old ones."""
+    arrays = layer._arrays()
+    knots, weight = np.array(arrays.knots, np.float64), np.array(arrays.weight, np.float64)
+    for seen in members:
+        z, weights_at = np.hstack(seen.inputs), np.concatenate(list(seen.weights_at.values()))
+        if not np.isfinite(z).all():
+            name = ".".join(["module", *map(str, path)])
+            raise ValueError(f"The input of {name} is not finite on this batch. No grid was changed.")
+        old = arrays.replace(knots=knots.flat[seen.knots_at], weight=weight.flat[weights_at])
+        new = carry_over(old, _knots(z, old.shape.grid), z)
+        knots.flat[seen.knots_at], weight.flat[weights_at] = new.knots, new.weight
+    return knots, weight
+
+
+def update_grids(
+    module: nnx.Module, /, *args: Any, forward: Callable[..., Any] | None = None, **kwargs: Any
+) -> None:
+    """Move the knots of every KAN layer within `module` to the values that it sees, in place.
+
+    Each spline is refitted, so the module's function stays as close as the new knots allow. Only knots
+    and spline weights change, and they keep their shapes, so an optimiser and a compiled step carry on.
+    Each member of a stack that `nnx.vmap` or `nnx.scan` runs gets knots of its own. A layer that
+    the call does not reach stays as it is. Call this outside `jit`.
+
+    Args:
+        module: Any NNX module.
+        *args, **kwargs: A typical batch: the module is called as `module(*args, **kwargs)`.
+        forward: Is called instead, as `forward(module, *args, **kwargs)`. It must run the module that
+            it is given, which is a copy, and return the outputs.
+
+    Example:
+        >>> model = nnx.Sequential(jnp.exp, KANLayer(1, 1, rngs=nnx.Rngs(0)))
+        >>> update_grids(model, jnp.linspace(0, 3, 100)[:, None])
+        >>> bool(model.layers[1].knots[0, -1] > jnp.exp(3))
+        True
+    """
+    if not isinstance(module, nnx.Module):
+        raise TypeError(f"module must be an nnx.Module, but is a {type(module).__name__}.")
+    if not (layers := _found(module, KANLayer)):
+        raise ValueError(f"This {type(module).__name__} holds no jaxkan.KAN or KANLayer.")
+    if len({id(array) for _, layer in layers for array in (layer.knots, layer.weight)}) < 2 * len(layers):
+        raise ValueError("Two KAN layers share their weights or knots: use one layer in both places instead.")
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((nnx.state(module), args, kwargs))):
+        raise ValueError("update_grids works on the host: call it between steps, outside jit, vmap and grad.")
+    copy: Any = _reporting_copy(module)
+    with _lock:
+        _seen.clear()
+        jax.block_until_ready(forward(copy, *args, **kwargs) if forward else copy(*args, **kwargs))
+        seen = dict(_seen)
+        _seen.clear()
+    if not seen:
+        raise ValueError(
+            "The call reached no KAN layer: pass a batch with rows, and let `forward` run the module "
+            "that it is given and return its outputs."
+        )
+    moved = {number: _moved(*layers[number], list(members.values())) for number, members in seen.items()}
+    for number, arrays in moved.items():
+        layer = layers[number][1]
+        for variable, array in zip((layer.knots, layer.weight), arrays, strict=True):
+            old = variable.get_value()
+            # Placed as the old array was, so that a compiled step is not compiled again.
+            placement = old.sharding if getattr(old, "committed", False) else None
+            variable.set_value(jax.device_put(array.astype(old.dtype), placement))
