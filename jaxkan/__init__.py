@@ -1,5 +1,7 @@
 """Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
 
+from jaxkan._fit.fit import fit, fit_many
+from jaxkan._fit.result import FitResult, Interrupted, Recipe
 from jaxkan._inference import outside_grid, predict
 from jaxkan._interop.bspline import EdgeSpline, to_bspline
 from jaxkan._interop.files import load, read_metadata, save
@@ -14,8 +16,6 @@ from jaxkan._surgery.pruning import prune
 from jaxkan._symbolic.edges import Candidate, candidates, fix_edge, free_edge
 from jaxkan._symbolic.formula import Formula, FormulaTerm
 from jaxkan._symbolic.search import to_formula
-from jaxkan._training.fit import fit, fit_many
-from jaxkan._training.result import FitResult, Interrupted
 
 __all__ = [
     "KAN",
@@ -30,6 +30,7 @@ __all__ = [
     "Interrupted",
     "KANLayer",
     "Knots",
+    "Recipe",
     "attribute",
     "candidates",
     "fit",

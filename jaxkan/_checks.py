@@ -102,7 +102,7 @@ def are_numbered(names: Sequence[str]) -> bool:
 
 def column_order(network: Network, x: Any, name: str = "x") -> list[int] | None:
     """Where `x` has each of the model's columns, or None if it is to be read by position."""
-    wanted, found = getattr(network, "feature_names", None), column_names(x)
+    wanted, found = network.feature_names, column_names(x)
     if found is None and network.in_features > 1 and getattr(x, "ndim", 0) == 1 and hasattr(x, "iloc"):
         found = tuple(map(str, x.index))  # one row of a DataFrame
     if wanted is None or found is None or wanted == found:

@@ -7,11 +7,11 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
+from jaxkan._fit.result import FitResult
 from jaxkan._model.modules import KAN, KANLayer, to_network
 from jaxkan._model.network import Layer
 from jaxkan._surgery.attribution import edge_moments, scores
 from jaxkan._surgery.grids import finite_inputs, representative
-from jaxkan._training.result import FitResult
 
 MAX_EDGES = 2000
 _SPLINE, _SNAPPED, _INK = "#1f5fa8", "#c2410c", "#222222"

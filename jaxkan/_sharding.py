@@ -9,8 +9,20 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxkan._kernels.memory import default_platform
+
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+
+
+def along(axis: int | None) -> PartitionSpec:
+    """Split along this axis, or whole on every device."""
+    return WHOLE if axis is None else PartitionSpec(*[None] * axis, AXIS)
+
+
+def platform(mesh: Mesh | None) -> str:
+    """Of the devices that a program on this mesh runs on."""
+    return default_platform() if mesh is None else mesh.devices.flat[0].platform
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh | None:
@@ -20,7 +32,7 @@ def flat_mesh(mesh: Mesh | None) -> Mesh | None:
     if not isinstance(mesh, Mesh):
         raise TypeError(
             f"mesh must be a jax.sharding.Mesh, but is a {type(mesh).__name__}: "
-            "pass jax.make_mesh((jax.device_count(),), ('data',))."
+            "pass jax.sharding.Mesh(jax.devices(), ('data',))."
         )
     if 1 < (hosts := len({device.process_index for device in mesh.devices.flat})) < jax.process_count():
         raise ValueError(f"mesh spans {hosts} of {jax.process_count()} hosts: span one, or all of them.")
@@ -64,9 +76,7 @@ def put_rows(rows: np.ndarray, mesh: Mesh | None, axis: int = 0) -> jax.Array:
     """This host's rows as its share of an array that is split along `axis`."""
     if mesh is None:
         return jax.device_put(rows)
-    return jax.make_array_from_process_local_data(
-        NamedSharding(mesh, PartitionSpec(*[None] * axis, AXIS)), rows
-    )
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, along(axis)), rows)
 
 
 def fetch(tree: Any) -> Any:
@@ -89,8 +99,11 @@ def from_each_host(value: Any, mesh: Mesh | None) -> np.ndarray:
     return np.ascontiguousarray(gathered).view(array.dtype).reshape(-1, *np.shape(value))
 
 
-def over_rows(function: Callable[..., Any], mesh: Mesh | None) -> Callable[..., Any]:
-    """`function(whole, rows)` with each device on its own rows, for results that are rows too."""
+def over_rows(function: Callable[..., Any], mesh: Mesh | None, specs: Any = WHOLE) -> Callable[..., Any]:
+    """`function(whole, rows)` with each device on its own rows, for results that are rows too.
+
+    `specs` says which arrays of `whole` a device sees only its part of.
+    """
     if mesh is None:
         return function
-    return jax.shard_map(function, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)
+    return jax.shard_map(function, mesh=mesh, in_specs=(specs, SPLIT), out_specs=SPLIT, check_vma=False)

@@ -10,11 +10,12 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks
+from jaxkan._fit.fit import fit
 from jaxkan._inference import activations, fits_host, predict
 from jaxkan._interop.files import load, save
 from jaxkan._model.modules import KAN, Width, to_network
-from jaxkan._training.fit import fit
-from jaxkan._training.losses import Loss, log_softmax
+from jaxkan._problems.losses import find_loss
+from jaxkan._problems.losses.logistic import log_softmax
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -105,7 +106,7 @@ class _Estimator(BaseEstimator):
             deep = (min(max(4, len(x) // 200, 2 * outputs), 2 * x.shape[1] + outputs, max(32, outputs)),)
             targets = y[test].reshape(len(test), -1)
             flat, layered = (
-                Loss(loss).per_row(_outputs(train(h, rest).model, x[test]), targets) for h in ((), deep)
+                find_loss(loss).per_row(_outputs(train(h, rest).model, x[test]), targets) for h in ((), deep)
             )
             gain = (flat - layered) * (1 if weight is None else weight[test])
             hidden = deep if gain.mean() > 1.5 * gain.std() / np.sqrt(len(gain)) else ()

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def first_call(*arguments: Any, **options: Any) -> tuple[Any, ...]:
     """The arguments with which `fit` first calls its training program, which is not run."""
     import jaxkan
-    from jaxkan._training import minibatch, step
+    from jaxkan._programs import compiled
+    from jaxkan._solvers import descent
 
     class CaughtError(Exception):
         pass
@@ -37,11 +38,11 @@ def first_call(*arguments: Any, **options: Any) -> tuple[Any, ...]:
     def catch(*given: Any) -> None:
         raise CaughtError(*given)
 
-    def compiled(function: Any, static: int) -> Any:
-        return catch if function is step.train else step.compiled(function, static)
+    def patched(function: Any, *rest: Any, **named: Any) -> Any:
+        return catch if function is descent.train else compiled(function, *rest, **named)
 
     try:
-        with mock.patch.object(minibatch, "compiled", compiled):
+        with mock.patch.object(descent, "compiled", patched):
             jaxkan.fit(*arguments, **options)
     except CaughtError as caught:
         return caught.args
@@ -50,9 +51,10 @@ def first_call(*arguments: Any, **options: Any) -> tuple[Any, ...]:
 
 def exchanged_bytes(call: tuple[Any, ...]) -> int:
     """The size of all results of collective operations in the training program for a `first_call`."""
-    from jaxkan._training import step
+    from jaxkan._programs import compiled
+    from jaxkan._solvers import descent
 
-    program = step.compiled(step.train, 1).lower(*call).compile().as_text()
+    program = compiled(descent.train, call[0]).lower(*call).compile().as_text()
     arrays = re.findall(r"(\w+)\[([\d,]*)\]", " ".join(re.findall(_COLLECTIVE, program)))
     return sum(
         _BYTES.get(kind, 4) * math.prod(map(int, filter(None, shape.split(",")))) for kind, shape in arrays

@@ -1,9 +1,12 @@
 """Model files: one safetensors file, whose header describes the network in JSON."""
 
+import contextlib
+import glob
 import json
 import os
 import secrets
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +18,14 @@ import safetensors.numpy
 from jaxkan import _checks
 from jaxkan._kernels import Settings
 from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
-from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
+from jaxkan._model.initial import Origin
+from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
 from jaxkan._model.network import Layer, Network, Term
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_FILE_BYTES = 64 << 30
 _KEY = "jaxkan"
-_ARRAYS = "weight", "bias", "knots", "scaling", "mask", "constants"
+ARRAYS = "weight", "bias", "knots", "scaling", "mask", "constants"
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -29,6 +33,7 @@ def describe(network: Network) -> dict[str, Any]:
     layers = [
         layer.settings.describe()
         | {
+            "use_bias": layer.use_bias,
             "products": [int(arity) for arity in layer.products],
             "terms": [
                 # A user's function may take a built-in name, and must not come back as the built-in.
@@ -42,7 +47,7 @@ def describe(network: Network) -> dict[str, Any]:
     return {
         "in_features": network.in_features,
         "columns": columns,
-        "fitted": network.fitted,
+        "feature_names": network.feature_names,
         "layers": layers,
     }
 
@@ -70,11 +75,12 @@ def save(
     arrays = {"scaling": network.scaling} | {
         f"layers.{index}.{name}": getattr(layer, name)
         for index, layer in enumerate(network.layers)
-        for name in _ARRAYS
+        for name in ARRAYS
     }
     header = {
         "version": FORMAT_VERSION,
         "single_layer": isinstance(model, KANLayer),
+        **origin(model)._asdict(),
         "metadata": metadata or {},
     }
     content = safetensors.numpy.save(
@@ -84,20 +90,47 @@ def save(
     write_whole(path, content)
 
 
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[bool]:
+    """Lock a file, which is made if need be, until the block or the process ends. False if another holds it.
+
+    Where there are no such locks, as on Windows and some mounted buckets, it counts as free.
+    """
+    if sys.platform == "win32":
+        yield True
+        return
+    import fcntl
+
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            free = True
+        except OSError as error:
+            free = not isinstance(error, BlockingIOError)
+        yield free
+
+
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
     """Write a file that, whenever the process dies, is either complete or as it was before."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: the folder {target.parent} does not exist.")
+    # A draft that nobody holds is from a writer that was killed.
+    for old in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.part"):
+        with contextlib.suppress(OSError), locked(old) as abandoned:
+            if abandoned:
+                old.unlink()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode & 0o777)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with locked(draft):
+            with draft.open("wb") as file:
+                # There may be no old file, or no permissions to set, as on a mounted bucket.
+                with contextlib.suppress(OSError):
+                    draft.chmod(target.stat().st_mode & 0o777)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -151,7 +184,19 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
     degree = _checks.integer("degree", entry["degree"], 1, 5)
     settings = Settings.of(degree, BASES[entry["base"]].name, entry["dtype"], entry["precision"])
     products = tuple(_checks.integer("an arity", arity, 2) for arity in entry["products"])
-    return Layer(weight, bias, knots, scaling, mask, constants, settings, products, tuple(terms))
+    statics = settings, products, tuple(terms), bool(entry.get("use_bias", True))
+    return Layer(weight, bias, knots, scaling, mask, constants, *statics)
+
+
+def _read_origin(header: dict[str, Any], network: Network) -> Origin:
+    if header["version"] > 1:
+        return Origin(bool(header["new"]), bool(header["own_knots"]))
+    # Version 1 marks what our own verbs made. Any other training has moved the biases from zero.
+    new = not header["fitted"] and not any(layer.bias.any() for layer in network.layers)
+    even = (
+        np.allclose(one.knots, np.linspace(-1, 1, one.shape.grid + 1), atol=1e-6) for one in network.layers
+    )
+    return Origin(new, not all(even))
 
 
 def check_network(network: Network) -> None:
@@ -162,6 +207,8 @@ def check_network(network: Network) -> None:
             raise ValueError(f"{name} is not a finite {np.dtype(dtype)} array of shape {shape}")
 
     nodes = _checks.integer("in_features", network.in_features, 1, _checks.MAX_WIDTH)
+    if network.feature_names is not None and list(map(type, network.feature_names)) != [str] * nodes:
+        raise ValueError(f"the column names are not {nodes} strings")
     if network.columns is not None:
         nodes = len([_checks.integer("a column", column, 0, nodes - 1) for column in network.columns])
     dtype = network.dtype
@@ -206,18 +253,19 @@ def load(path: str | os.PathLike[str], *, functions: Iterable[Function] = ()) ->
         arrays = safetensors.numpy.load_file(path)
         _checks.integer("the number of layers", len(header["layers"]), 1, _checks.MAX_DEPTH)
         layers = tuple(
-            _read_layer(entry, [arrays.get(f"layers.{index}.{name}") for name in _ARRAYS], own)
+            _read_layer(entry, [arrays.get(f"layers.{index}.{name}") for name in ARRAYS], own)
             for index, entry in enumerate(header["layers"])
         )
         columns = None if header["columns"] is None else tuple(header["columns"])
-        network = Network(layers, arrays["scaling"], header["in_features"], columns, bool(header["fitted"]))
+        names = None if header.get("feature_names") is None else tuple(header["feature_names"])
+        network = Network(layers, arrays["scaling"], header["in_features"], columns, names)
         check_network(network)
-        single = header["single_layer"] and len(layers) == 1
+        single, recorded = header["single_layer"] and len(layers) == 1, _read_origin(header, network)
     except _MissingFunctionError as error:
         raise ValueError(
             f"{path} uses a function of your own, {error.args[0]!r}: pass it in load(path, functions=[...])."
         ) from None
     except (ValueError, LookupError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
-    model = to_model(network, network.dtype)
-    return model.layers[0] if single else model
+    model = to_model(network, network.dtype, recorded)
+    return only_layer(model) if single else model

@@ -175,7 +175,7 @@ def from_pykan(
                 shift = np.array(state[f"node_bias_{len(layers) - 1}"], float)
             dtype = param_dtype or state["act_fun.0.coef"].dtype
             scaling = np.stack([shift, np.ones_like(shift)])
-            network = cast(Network(tuple(layers), scaling, layers[0].shape.inputs, fitted=True), dtype)
+            network = cast(Network(tuple(layers), scaling, layers[0].shape.inputs), dtype)
             check_network(network)
     except Exception as error:  # YAML, zip and pickle each fail in many ways of their own.
         cause = (

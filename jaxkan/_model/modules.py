@@ -1,7 +1,7 @@
 """`KANLayer` and `KAN`: the Flax NNX face of a network."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxkan import _checks
-from jaxkan._arrays import Array, cast, namespace
+from jaxkan import _checks, _sharding
+from jaxkan._arrays import Array, cast
 from jaxkan._kernels import Settings
 from jaxkan._model.forward import forward
 from jaxkan._model.functions import BASES
+from jaxkan._model.initial import Origin, checksum, initial_weight, passes_on
 from jaxkan._model.network import Layer, Network, identity_scaling
 
 Width = int | tuple[int, int | Sequence[int]]
@@ -27,16 +28,6 @@ class Buffer(nnx.Variable):
     """Scales and masks: state that is saved with a model, but not trained."""
 
 
-def initial_weight(noise: Array, degree: int) -> Array:
-    """Weights from standard normal `noise` of their shape: smooth edges whose sum has a scale near 1."""
-    _, inputs, features = noise.shape
-    # A line, a parabola and a cubic, since independent coefficients would make fine grids rough.
-    along = np.linspace(-1, 1, features - 1, dtype=noise.dtype)
-    shapes = 0.5 * along, 0.3 * (2 * along**2 - 1), 0.1 * along**3
-    spline = sum(noise[..., n : n + 1] * shape for n, shape in zip(range(features - 1), shapes, strict=False))
-    return namespace(noise).concatenate([spline, 0.5 * noise[..., -1:]], axis=-1) * inputs**-0.5
-
-
 def _noise(rngs: nnx.Rngs | None, shape: tuple[int, ...], dtype: Any) -> Array:
     if rngs is None:
         return np.zeros(shape, dtype)
@@ -45,14 +36,13 @@ def _noise(rngs: nnx.Rngs | None, shape: tuple[int, ...], dtype: Any) -> Array:
     size = int(np.prod(shape))
     # Each size of draw compiles a program, so small layers all share one.
     noise = jax.random.normal(rngs.params(), (max(size, 1 << 14),), jnp.float32)
-    values = noise if isinstance(noise, jax.core.Tracer) else np.asarray(noise)
-    return values[:size].reshape(shape).astype(dtype)
+    return _concrete(noise)[:size].reshape(shape).astype(dtype)
 
 
 def _call(network: Network, x: Any) -> jax.Array:
-    x = x if isinstance(x, jax.Array) else _checks.numbers("x", x)
+    x = x if isinstance(x, jax.Array) else _checks.numbers("x", _checks.by_name(network, x))
     _checks.feature_count(x.shape, network.in_features)
-    return forward(network, x)
+    return forward(network.replace(feature_names=None), x)
 
 
 class KANLayer(nnx.Module):
@@ -69,7 +59,11 @@ class KANLayer(nnx.Module):
         grid: The number of intervals between knots.
         degree: The splines' degree, from 1 to 5.
         rngs: The source of the initial weights; None gives zeros.
-        grid_range: The first and the last knot.
+        grid_range: The first and the last knot; by default -1 and 1. With `update_grids=False`, `fit`
+            keeps knots that were set here.
+        use_bias: Whether each output has a bias. If not, `bias` is None.
+        kernel_init: A Flax initialiser, in place of our smooth random curves. It is called as for an
+            `nnx.Linear` on all features, with the shape (in_features * (grid + degree + 1), out_features).
         base: The base activation: "silu", "relu", "tanh", "linear" or "zero".
         dtype: The type of the matmul's operands, such as `jnp.bfloat16`. All else, the output
             included, stays in `param_dtype`.
@@ -92,7 +86,9 @@ class KANLayer(nnx.Module):
         degree: int = 3,
         *,
         rngs: nnx.Rngs | None,
-        grid_range: tuple[float, float] = (-1.0, 1.0),
+        grid_range: tuple[float, float] | None = None,
+        use_bias: bool = True,
+        kernel_init: Callable[..., Any] | None = None,
         base: str = "silu",
         dtype: Any = None,
         param_dtype: Any = jnp.float32,
@@ -104,29 +100,43 @@ class KANLayer(nnx.Module):
         _checks.layer_size(inputs, outputs, grid, degree)
         if base not in BASES:
             raise ValueError(f"base must be one of {', '.join(BASES)}, but is {base!r}.")
-        if not -np.inf < grid_range[0] < grid_range[1] < np.inf:
+        low, high = (-1.0, 1.0) if grid_range is None else grid_range
+        if not -np.inf < low < high < np.inf:
             raise ValueError(f"grid_range must be (low, high) with low < high, but is {grid_range}.")
         _check_dtype(param_dtype)
-        knots = np.tile(np.linspace(*grid_range, grid + 1, dtype=param_dtype), (inputs, 1))
-        weight = initial_weight(_noise(rngs, (outputs, inputs, grid + degree + 1), param_dtype), degree)
+        knots = np.tile(np.linspace(low, high, grid + 1, dtype=param_dtype), (inputs, 1))
+        features = grid + degree + 1
+        if kernel_init is None or rngs is None:
+            weight = initial_weight(_noise(rngs, (outputs, inputs, features), param_dtype))
+        else:
+            kernel = kernel_init(rngs.params(), (inputs * features, outputs), param_dtype)
+            weight = kernel.T.reshape(outputs, inputs, features).astype(param_dtype)
         settings = Settings.of(degree, base, dtype, precision, implementation)
         bias, scaling = np.zeros(outputs, param_dtype), identity_scaling(inputs, param_dtype)
-        self._assign(Layer(weight, bias, knots, scaling, settings=settings))
+        layer = Layer(weight, bias, knots, scaling, settings=settings, use_bias=bool(use_bias))
+        self._assign(layer, Origin(new=True, own_knots=grid_range is not None))
 
-    def _assign(self, layer: Layer) -> None:
+    def _assign(self, layer: Layer, origin: Origin | None = None) -> None:
+        self.origin = Buffer(_put(_record(layer, origin)))
+        # Pruning may fold constants into a layer that has no bias. They are kept, but not trained.
+        absent = not layer.use_bias and isinstance(layer.bias, np.ndarray) and not layer.bias.any()
         layer = jax.tree.map(_put, layer)
         self.weight = nnx.Param(layer.weight)
-        self.bias = nnx.Param(layer.bias)
+        self.bias = nnx.data(None if absent else (nnx.Param if layer.use_bias else Buffer)(layer.bias))
         self.knots = Knots(layer.knots)
         self.scaling = Buffer(layer.scaling)
         self.mask = nnx.data(None if layer.mask is None else Buffer(layer.mask))
         self.constants = nnx.data(None if layer.constants is None else nnx.Param(layer.constants))
         self.settings, self.products, self.terms = layer.settings, layer.products, layer.terms
+        self.use_bias = layer.use_bias
+        self.feature_names: tuple[str, ...] | None = None
 
     def _arrays(self) -> Layer:
         variables = self.weight, self.bias, self.knots, self.scaling, self.mask, self.constants
         weight, bias, knots, scaling, mask, constants = (v if v is None else v.get_value() for v in variables)
-        return Layer(weight, bias, knots, scaling, mask, constants, self.settings, self.products, self.terms)
+        bias = np.zeros(weight.shape[:-2], weight.dtype) if bias is None else bias
+        statics = self.settings, self.products, self.terms, self.use_bias
+        return Layer(weight, bias, knots, scaling, mask, constants, *statics)
 
     @property
     def in_features(self) -> int:
@@ -159,8 +169,8 @@ class KAN(nnx.Module):
         degree: The splines' degree, from 1 to 5.
         rngs: The source of the initial weights; None gives zeros.
         arity: How many sums a product node multiplies, unless its width says otherwise.
-        **options: `grid_range`, `base`, `dtype`, `param_dtype`, `precision` and `implementation`, as in
-            `KANLayer`.
+        **options: `grid_range`, `use_bias`, `kernel_init`, `base`, `dtype`, `param_dtype`, `precision`
+            and `implementation`, as in `KANLayer`.
 
     Example:
         >>> KAN([2, (4, 1), 1], rngs=nnx.Rngs(0))(jnp.ones((7, 10, 2))).shape
@@ -186,15 +196,19 @@ class KAN(nnx.Module):
         if parsed[0][1]:
             raise ValueError(f"widths[0] counts the inputs and cannot have products, but is {widths[0]!r}.")
         layers = []
-        for (plain, before), (sums, products) in itertools.pairwise(parsed):
-            layer = KANLayer(plain + len(before), sums + sum(products), grid, degree, rngs=rngs, **options)
-            layers.append(layer._arrays().replace(products=products))
-        self._assign(Network.of(layers))
+        for index, ((plain, before), (sums, products)) in enumerate(itertools.pairwise(parsed)):
+            module = KANLayer(plain + len(before), sums + sum(products), grid, degree, rngs=rngs, **options)
+            layer = jax.tree.map(_concrete, module._arrays()).replace(products=products)
+            if rngs is not None and options.get("kernel_init") is None:
+                layer = layer.replace(weight=passes_on(layer.weight, products, index, len(parsed) - 1))
+            layers.append(layer)
+        self._assign(Network.of(layers), Origin(new=True, own_knots=options.get("grid_range") is not None))
 
-    def _assign(self, network: Network) -> None:
-        self.layers = nnx.List([_layer_module(layer) for layer in network.layers])
+    def _assign(self, network: Network, origin: Origin | None = None) -> None:
+        self.layers = nnx.List([_layer_module(layer, origin) for layer in network.layers])
         self.scaling = Buffer(_put(network.scaling))
-        self.in_features, self.columns, self.fitted = network.in_features, network.columns, network.fitted
+        self.in_features, self.columns = network.in_features, network.columns
+        self.feature_names = network.feature_names
 
     @property
     def out_features(self) -> int:
@@ -214,6 +228,46 @@ class KAN(nnx.Module):
     def __call__(self, x: Any) -> jax.Array:
         """(..., in_features) to (..., out_features)."""
         return _call(to_network(self), x)
+
+
+def _concrete(array: Array) -> Array:
+    """In NumPy, where nothing is compiled, unless the model is being built under a transformation."""
+    return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
+
+
+def _record(layer: Layer, origin: Origin | None) -> Array:
+    """Checksums of the weights, if they are new, and of the knots, if we chose them; else -1.
+
+    Whatever changes the arrays, be it an optimiser or an assignment by hand, ends the match.
+    """
+    if origin is None or not origin.new:
+        return np.full(2, -1, np.float32)
+    layer = jax.tree.map(_concrete, layer)
+    weights, knots = checksum(layer.weight, layer.bias, layer.scaling), checksum(layer.knots)
+    return weights * np.float32([1, 0]) + (-1 if origin.own_knots else knots) * np.float32([0, 1])
+
+
+def origin(model: KAN | KANLayer) -> Origin:
+    """Whether the model is as it was constructed."""
+    network, modules = _sharding.fetch(to_network(model)), model.layers if isinstance(model, KAN) else [model]
+    recorded = np.array(_sharding.fetch([module.origin.get_value() for module in modules]))
+    if recorded[:, 0].min() < 0 or (network.scaling != identity_scaling(network.out_features, int)).any():
+        return Origin(new=False, own_knots=True)
+    weights, knots = (recorded == [_record(layer, Origin(True, False)) for layer in network.layers]).all(0)
+    return Origin(bool(weights), not (weights and knots))
+
+
+def update_in_place(layer: KANLayer, knots: np.ndarray, weight: np.ndarray) -> None:
+    """Give the layer other knots, and the weights that keep its function. A new layer stays new."""
+    moved = cast(layer._arrays().replace(knots=knots, weight=weight), layer.weight.dtype)
+    changes = [(layer.knots, moved.knots), (layer.weight, moved.weight)]
+    if weight.ndim == 3:  # and so not a stack of layers, which `fit` does not take
+        changes.append((layer.origin, _record(moved, origin(layer)._replace(own_knots=True))))
+    for variable, array in changes:
+        old = variable.get_value()
+        # Placed as the old array was, so that a compiled step is not compiled again.
+        placement = old.sharding if getattr(old, "committed", False) else None
+        variable.set_value(jax.device_put(array.astype(old.dtype), placement))
 
 
 def _put(array: Array) -> Array:
@@ -242,25 +296,30 @@ def _parse_width(name: str, width: Any, arity: int) -> tuple[int, tuple[int, ...
     return _checks.integer(f"The sum count of {name}", sums, 0 if arities else 1, _checks.MAX_WIDTH), arities
 
 
-def _layer_module(layer: Layer) -> KANLayer:
+def _layer_module(layer: Layer, origin: Origin | None) -> KANLayer:
     module = KANLayer(1, 1, rngs=None)
-    module._assign(layer)
+    module._assign(layer, origin)
     return module
 
 
 def to_network(model: KAN | KANLayer) -> Network:
     """The model's arrays as they are, with no copy."""
     if isinstance(model, KANLayer):
-        return Network.of([model._arrays()])
+        return Network.of([model._arrays()]).replace(feature_names=model.feature_names)
     if not isinstance(model, KAN):
         raise TypeError(f"model must be a jaxkan.KAN or KANLayer, but is a {type(model).__name__}.")
     layers = tuple(layer._arrays() for layer in model.layers)
-    return Network(layers, model.scaling.get_value(), model.in_features, model.columns, model.fitted)
+    return Network(layers, model.scaling.get_value(), model.in_features, model.columns, model.feature_names)
 
 
-def to_model(network: Network, dtype: Any) -> KAN:
-    """A new `KAN` with the network's arrays as `dtype`, on the default device."""
+def to_model(network: Network, dtype: Any, origin: Origin | None = None) -> KAN:
+    """A `KAN` with the network's arrays as `dtype`, on the default device. By default it is not new."""
     _check_dtype(dtype)
     model = KAN([1, 1], rngs=None)
-    model._assign(cast(network, dtype))
+    model._assign(cast(network, dtype), origin)
     return model
+
+
+def only_layer(model: KAN) -> KANLayer:
+    model.layers[0].feature_names = model.feature_names
+    return model.layers[0]

@@ -51,6 +51,7 @@ class Layer:
     settings: _kernels.Settings = _static(_kernels.Settings())  # noqa: RUF009
     products: tuple[int, ...] = _static(())
     terms: tuple[Term, ...] = _static(())
+    use_bias: bool = _static(True)  # whether training moves the bias
 
     replace = dataclasses.replace
 
@@ -148,7 +149,7 @@ class Network:
     scaling: Array  # (2, out): offset and spread
     in_features: int = _static(0)
     columns: tuple[int, ...] | None = _static(None)  # None takes every column
-    fitted: bool = _static(False)  # whether the function means something, and has to be kept
+    feature_names: tuple[str, ...] | None = _static(None)  # of all `in_features` columns
 
     replace = dataclasses.replace
 
@@ -167,9 +168,13 @@ class Network:
         return self.layers[0].weight.dtype
 
     @property
+    def grid(self) -> int:
+        return self.layers[0].shape.grid
+
+    @property
     def params(self) -> list[tuple[Array, Array, Array]]:
         """The arrays that training moves."""
-        return [(layer.weight, layer.bias, layer.constants) for layer in self.layers]
+        return [(one.weight, one.bias if one.use_bias else None, one.constants) for one in self.layers]
 
     @property
     def size(self) -> int:
@@ -181,9 +186,10 @@ class Network:
 
     def with_params(self, params: Sequence[Sequence[Array]]) -> Self:
         pairs = zip(self.layers, params, strict=True)
-        return self.replace(
-            layers=tuple(old.replace(weight=w, bias=b, constants=c) for old, (w, b, c) in pairs)
+        layers = (
+            old.replace(weight=w, bias=old.bias if b is None else b, constants=c) for old, (w, b, c) in pairs
         )
+        return self.replace(layers=tuple(layers))
 
     def with_layer(self, index: int, layer: Layer) -> Self:
         return self.replace(layers=(*self.layers[:index], layer, *self.layers[index + 1 :]))

@@ -17,7 +17,7 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks
-from jaxkan._model.modules import KAN, KANLayer, to_network
+from jaxkan._model.modules import KAN, KANLayer, to_network, update_in_place
 from jaxkan._model.network import Network
 from jaxkan._surgery.grids import HIDDEN_MARGIN, carry_over, place_knots, representative
 
@@ -185,9 +185,4 @@ def update_grids(
         )
     moved = {number: _moved(*layers[number], list(members.values())) for number, members in seen.items()}
     for number, arrays in moved.items():
-        layer = layers[number][1]
-        for variable, array in zip((layer.knots, layer.weight), arrays, strict=True):
-            old = variable.get_value()
-            # Placed as the old array was, so that a compiled step is not compiled again.
-            placement = old.sharding if getattr(old, "committed", False) else None
-            variable.set_value(jax.device_put(array.astype(old.dtype), placement))
+        update_in_place(layers[number][1], *arrays)

@@ -8,7 +8,7 @@ from jaxkan import _checks
 from jaxkan._arrays import cast, to_host
 from jaxkan._inference import activations
 from jaxkan._model import splines
-from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
+from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
 from jaxkan._model.network import Layer, Network
 
 Model = TypeVar("Model", KAN, KANLayer)
@@ -22,6 +22,13 @@ _SAMPLE_VALUES = 1 << 20
 
 def _order_statistics(ordered: np.ndarray, count: int) -> np.ndarray:
     return ordered[:, np.linspace(0, ordered.shape[1] - 1, min(count, ordered.shape[1])).round().astype(int)]
+
+
+def center_and_size(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each row. A rare value, such as the one 1 in a column of zeros, stays within 8 sizes."""
+    center, span = values.mean(1), np.ptp(values, axis=1)
+    size = np.maximum(values.std(1), span / 8)
+    return center, np.where(span > 0, size, np.where(center == 0, 1, abs(center)))
 
 
 def place_knots(z: np.ndarray, grid: int, margin: float) -> np.ndarray:
@@ -123,14 +130,55 @@ def representative(x: np.ndarray, count: int) -> np.ndarray:
     return x[spread_rows(len(x), count, x)]
 
 
+def follow(
+    network: Network, x: np.ndarray, grid: int | None, move: bool, least: float = 0
+) -> tuple[Network, list[np.ndarray]]:
+    """The host network on `grid` intervals, with drifted knots moved if `move`; and its layers' inputs.
+
+    A hidden node's knots do not shrink to a range under `least`.
+    """
+    seen = finite_inputs(network, x)
+    if move or any(grid not in (None, layer.shape.grid) for layer in network.layers):
+        covered = [seen[0]]
+        for layer, z in zip(network.layers[1:], seen[1:], strict=True):
+            half = np.minimum(least, np.ptp(layer.knots, axis=1, keepdims=True) / 1.1) / 2
+            middle = (z.min(1, keepdims=True) + z.max(1, keepdims=True)) / 2
+            covered.append(np.hstack([z, middle - half, middle + half]) if least else z)
+        network = regrid(network, covered, grid, lazy=True)
+    return network, seen
+
+
+def normalize_hidden(network: Network, seen: list[np.ndarray]) -> Network:
+    """The same function, with every plain hidden node at a standard deviation of 1.
+
+    The next layer can undo any scale of a node, so without this a penalty would only shrink it.
+    """
+    for index, z in enumerate(seen[1:]):
+        layer, after = network.layers[index : index + 2]
+        plain = layer.shape.outputs - sum(layer.products)
+        size = (z.std(1) / np.maximum(abs(after.scaling[1]), 1e-300))[:plain]
+        size = np.where(size > 1e-6, size, 1)
+        sums, nodes = (np.append(size, np.ones(n - plain)) for n in (layer.shape.outputs, len(z)))
+        constants = layer.constants
+        if layer.terms:
+            constants = constants / np.array([(1, 1, sums[term.output]) for term in layer.terms])
+        layer = layer.replace(
+            weight=layer.weight / sums[:, None, None], bias=layer.bias / sums, constants=constants
+        )
+        after = after.replace(scaling=after.scaling * [1 / nodes, nodes])
+        network = network.with_layer(index, layer).with_layer(index + 1, after)
+    return network
+
+
 def _move(model: Model, x: Any, grid: int | None) -> Model:
     network = to_network(model)
     for layer in network.layers:
         _checks.layer_size(*layer.shape[:2], grid or layer.shape.grid, layer.shape.degree)
     nodes = sum(layer.shape.inputs for layer in network.layers)
     rows = representative(_checks.rows(network, x), max(_SAMPLE_VALUES // nodes, 8192))
-    moved = to_model(regrid(to_host(network), finite_inputs(network, rows), grid), network.dtype)
-    return moved.layers[0] if isinstance(model, KANLayer) else moved
+    moved = regrid(to_host(network), finite_inputs(network, rows), grid)
+    result = to_model(moved, network.dtype, origin(model)._replace(own_knots=True))
+    return only_layer(result) if isinstance(model, KANLayer) else result
 
 
 def finite_inputs(network: Network, x: np.ndarray) -> list[np.ndarray]:

@@ -161,4 +161,4 @@ def prune(
             good, bad = (trial, bad) if (np.sqrt((change**2).mean(0)) <= allowed).all() else (good, trial)
             trial = (good + bad) // 2
         threshold = levels[good]
-    return to_model(keep_edges(host, passing(threshold), means).replace(fitted=True), network.dtype)
+    return to_model(keep_edges(host, passing(threshold), means), network.dtype)

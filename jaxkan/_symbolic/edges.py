@@ -93,7 +93,7 @@ def snap(network: Network, edges: Sequence[Edge], fits: Sequence[Fit]) -> Networ
                 terms += [Term(edge.input, edge.output, function) for function in fit.functions]
                 constants += list(_constants(edge, fit))
         network = network.with_layer(index, layer.with_terms(emptied, terms, constants).replace(bias=bias))
-    return network.replace(fitted=True)
+    return network
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,8 @@ import numpy as np
 from jaxkan import _checks
 from jaxkan._model.modules import KAN
 from jaxkan._model.network import Network
-from jaxkan._training.gauss_newton import Problem
-from jaxkan._training.losses import Loss, Rows
+from jaxkan._problems.linearization import Linearization
+from jaxkan._problems.losses import Loss, Rows, find_loss
 
 _LATEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
 
@@ -31,7 +31,7 @@ class FormulaTerm(NamedTuple):
 
 
 def _evaluate(network: Network, x: np.ndarray) -> np.ndarray:
-    problem = Problem(network, Rows(x, x, x), Loss("mse"), 1, strict=True)
+    problem = Linearization(network, Rows(x, x, x), find_loss("mse"), 1, strict=True)
     return problem.outputs(problem.pack(network)) if len(x) else np.zeros((0, network.out_features))
 
 

@@ -12,17 +12,18 @@ from jaxkan._arrays import to_host
 from jaxkan._model.functions import FUNCTIONS
 from jaxkan._model.modules import KAN, to_model, to_network
 from jaxkan._model.network import Network
+from jaxkan._problems.linearization import Linearization
+from jaxkan._problems.losses import Loss, Rows, find_loss
+from jaxkan._solvers import marquardt
 from jaxkan._surgery.attribution import edge_moments
 from jaxkan._surgery.grids import finite_inputs, spread_rows
 from jaxkan._surgery.pruning import keep_edges
 from jaxkan._symbolic.curves import Fit, fit_curves
 from jaxkan._symbolic.edges import Edge, Library, read_library, sample_edges, snap
 from jaxkan._symbolic.formula import Formula
-from jaxkan._training import marquardt
-from jaxkan._training.gauss_newton import Problem
-from jaxkan._training.losses import NAMES, Loss, Rows
 
 MAX_EDGES = 1000
+NAMES = "mse", "binary", "multiclass"
 _SEARCH_ROWS = 2000
 # Budgets in the units of `_work`, about 1 ns each. The clock is not used, so that results repeat.
 _SWAP_WORK, _FINAL_WORK = 4e8, 1e9
@@ -64,7 +65,7 @@ class _Search:
         """All constants together. The loss is infinite if a term is not defined on some row."""
         if self.loss.kind != "mse":
             network = self.cooled(network, rows)
-        problem = Problem(network, rows, self.loss, self.unit, strict=True)
+        problem = Linearization(network, rows, self.loss, self.unit, strict=True)
         # A gain of less than `least` in the misfit is no more than one idle constant would give.
         point, damping, least = problem.pack(network), 1e-3, 4 / len(rows.x)
         loss = problem.value(point)
@@ -108,7 +109,7 @@ class _Search:
 
     def stakes(self, network: Network) -> list[tuple[float, int, int, float]]:
         """For each term, least first: the loss's rise without it, its layer and number, and its mean."""
-        problem = Problem(network, self.rows, self.loss, self.unit)
+        problem = Linearization(network, self.rows, self.loss, self.unit)
         parts = problem.sensitivities(problem.pack(network)), finite_inputs(network, self.rows.x)
         found = []
         for index, (layer, importance, z) in enumerate(zip(network.layers, *parts, strict=True)):
@@ -239,7 +240,7 @@ def to_formula(
         raise ValueError(f"loss must be one of {', '.join(NAMES)}, but is {loss!r}.")
     if not 0 <= simplicity < math.inf:
         raise ValueError(f"simplicity must be a finite number of 0 or more, but is {simplicity!r}.")
-    dtype, network, kind = to_network(model).dtype, to_host(to_network(model)), Loss(loss)
+    dtype, network, kind = to_network(model).dtype, to_host(to_network(model)), find_loss(loss)
     functions, labels = read_library(library), _checks.feature_names(network, names, x)
     if (count := sum(int(layer.splines.sum()) for layer in network.layers)) > MAX_EDGES:
         raise ValueError(
@@ -257,7 +258,7 @@ def to_formula(
     with marquardt.threads_for(count * 6):
         # A label tells far less than a value does.
         rows = _sample(network, every, max(_SEARCH_ROWS, 20 * count) * (1 if loss == "mse" else 3))
-        problem = Problem(network, rows, kind, unit)
+        problem = Linearization(network, rows, kind, unit)
         base, importance = problem.value(point := problem.pack(network)), problem.sensitivities(point)
         edges, curves = sample_edges(
             network, finite_inputs(network, rows.x), [n.splines for n in network.layers], importance

@@ -7,13 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pytest
 from flax import nnx
 
 import jaxkan
 import witness
 from jaxkan._model.modules import to_network
-from jaxkan._training import step
+from jaxkan._solvers import descent
 
 X = np.random.default_rng(0).uniform(-1, 1, (203, 2))
 Y = np.sin(3 * X[:, 0]) * X[:, 1]
@@ -24,7 +23,7 @@ def new(seed=0):
 
 
 def mesh():
-    return jax.make_mesh((jax.device_count(),), ("data",))
+    return jax.sharding.Mesh(jax.devices(), ("data",))
 
 
 def draw(key):
@@ -62,7 +61,7 @@ def in_context():
     gradient = jax.jit(jax.grad(lambda model, x: (model(x) ** 2).mean()))
     outputs, slopes = np.asarray(model(x)), np.asarray(gradient(model, x).layers[0].weight)
     alone, rho = jaxkan.fit(new(), X, Y, steps=20, batch_size=50), np.tile(np.eye(4) / 4, (8192, 1, 1))
-    with jax.set_mesh(mesh()):
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",))):
         model, rows = jaxkan.KAN([2, 2, 1], grid=50, rngs=nnx.Rngs(0)), jax.device_put(x, jax.P("data"))
         assert model(rows).sharding.spec[0] == "data"
         for found in (model(rows), model(x), jaxkan.predict(model, x), jaxkan.predict(model, x, mesh=mesh())):
@@ -81,32 +80,28 @@ def lowering():
         batch = witness.sample(key, 4096)
         return batch.correlators, batch.entangled
 
-    for platform, backend in (("cuda", "gpu"), ("tpu", "tpu")):
+    for platform in ("cuda", "tpu"):
         model = jaxkan.KAN([9, 24, 1], grid=100, rngs=nnx.Rngs(0))
         x, y = np.ones((4096, 9), np.float32), np.ones(4096)
         calls = [
-            first_call(model, x, y, batch_size=4096, mesh=mesh(), shard_parameters=True),
+            first_call(model, x, y, batch_size=4096, mesh=mesh()),
             first_call(model, states, loss="binary", mesh=mesh()),
             first_call(model, x, y, optimizer="adam", restarts=2),
         ]
-        jax.clear_caches()
-        jaxkan._kernels.plan.backend, real = lambda backend=backend: backend, jaxkan._kernels.plan.backend
-        programs = [(jax.jit(step.train, static_argnums=0), call) for call in calls]
+        programs = [(jax.jit(descent.train, static_argnums=0), call) for call in calls]
         programs.append((jax.jit(jax.grad(lambda x, model=model: model(x).sum())), (x,)))
         for function, call in programs:
             text = jax.export.export(function, platforms=[platform])(*call).mlir_module()
             matmuls = re.findall(r"stablehlo.dot_general.*", text)
             assert matmuls and all("HIGHEST, HIGHEST" in line for line in matmuls)
             assert "callback" not in text and "all_gather" not in text and "f64" not in text
-        jaxkan._kernels.plan.backend = real
-        jax.clear_caches()
     x, y = np.resize(X, (8192, 2)), np.resize(Y, 8192)
     calls = [
         first_call(new(), x, y, batch_size=rows, mesh=mesh(), shard_parameters=True) for rows in (64, 8192)
     ]
     small, large = map(exchanged_bytes, calls)
     assert 0 < small == large < 16 * to_network(new()).size
-    assert calls[0][1].network.layers[0].weight.addressable_shards[0].data.shape == (1, 1, 2, 7)
+    assert calls[0][1].layers[0].weight.addressable_shards[0].data.shape == (1, 1, 2, 7)
 
 
 def host(port, index):
@@ -118,8 +113,7 @@ def host(port, index):
     options = {"optimizer": optax.sgd(0.05, 0.5), "steps": 60, "batch_size": 203}
     alone = jaxkan.fit(new(), X, Y, validation=(X, -Y), **options)
     options |= {"mesh": mesh(), "shard_parameters": True, "validation": (X[share], -Y[share])}
-    with pytest.raises(ValueError, match="spans them all"):
-        jaxkan.fit(new(), X, Y, checkpoint=f"own-{index}")
+    jaxkan.fit(new(), X, Y, checkpoint=f"own-{index}", restarts=1, steps=12)
     for _ in range(2):
         close(jaxkan.fit(new(), X[share], Y[share], checkpoint="run", **options), alone)
     batches = [(X[share], Y[share])] * (20 + 10 * int(index))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from flax import nnx
 
 import jaxkan
-from jaxkan._training import minibatch
+from jaxkan._fit import minibatch
 
 HERE = Path(__file__).parent
 RUNS = HERE / "runs.py"
@@ -45,16 +46,16 @@ def test_a_run_killed_during_a_save_resumes_alike_on_any_devices(python, tmp_pat
     python(RUNS, "resumable")
     expected, folder = np.load(tmp_path / "result.npy"), tmp_path / "run"
     process = python(RUNS, "resumable", folder, wait=False)
-    # A temporary step folder beside a finished one means that a save is under way.
-    while not (any(folder.glob("jaxkan_*[0-9]")) and any(folder.glob("*tmp*"))):
+    # A draft beside a finished step means that a save is under way.
+    while not (any(folder.glob("*/state.npz")) and any(folder.glob("*/.*.part"))):
         assert process.poll() is None, process.communicate()[0]
-        time.sleep(0.002)
+        time.sleep(0.0002)
     process.kill()
     process.wait()
     shutil.copytree(folder, tmp_path / "copy")
     python(RUNS, "resumable", folder)
     np.testing.assert_array_equal(np.load(tmp_path / "result.npy"), expected)
-    assert not any(folder.glob("*tmp*")) and len(list(folder.glob("jaxkan_*"))) == 2
+    assert not any(folder.glob("*/.*.part")) and len(list(folder.glob("jaxkan_*"))) == 2
     python(RUNS, "resumable", "copy", devices=4)
     np.testing.assert_allclose(np.load(tmp_path / "result.npy"), expected, atol=2e-3)
 
@@ -75,15 +76,15 @@ def _cubes(key):
 
 
 def interrupted(folder, monkeypatch, *arguments, **options):
-    judge = minibatch._Loop.judge
+    play = minibatch.play
 
-    def stop_at_100(self, at, *rest):
-        if at.step >= 100:
-            raise KeyboardInterrupt
-        return judge(self, at, *rest)
+    def stop_at_100(problem, solver, team, round_):
+        if team.state.step + round_.steps >= 100:
+            signal.raise_signal(signal.SIGINT)
+        return play(problem, solver, team, round_)
 
     with monkeypatch.context() as patch, pytest.raises(jaxkan.Interrupted) as stop:
-        patch.setattr(minibatch._Loop, "judge", stop_at_100)
+        patch.setattr(minibatch, "play", stop_at_100)
         run(folder, *arguments, **options)
     return stop.value.result
 
@@ -101,13 +102,6 @@ def test_an_optimizer_that_holds_a_key_resumes_across_grids(tmp_path, monkeypatc
     options = {"optimizer": optax.noisy_sgd(0.05, key=0), "grids": (3, 4)}
     interrupted(tmp_path, monkeypatch, **options)
     np.testing.assert_array_equal(run(tmp_path, **options), run(None, **options))
-
-
-def test_an_address_is_no_checkpoint_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match="mount the bucket"):
-        run("file://bucket/run")
-    assert not any(tmp_path.iterdir())
 
 
 def test_another_run_is_refused_by_name_and_nothing_is_touched(tmp_path):

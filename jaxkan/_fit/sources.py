@@ -3,9 +3,10 @@
 A source hands out feeds. Its batches depend on the seed and the step, not on the number of devices.
 """
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any
 
 import jax
@@ -13,15 +14,15 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxkan import _sharding
-from jaxkan._kernels import plan as _plan
+from jaxkan._fit.tables import SAMPLE_ROWS, Table
+from jaxkan._kernels import memory
 from jaxkan._model.network import Network
-from jaxkan._training.feeds import Draws, Lookups, Slices
-from jaxkan._training.losses import Loss, Rows
-from jaxkan._training.tables import SAMPLE_ROWS, Table
+from jaxkan._problems.feeds import Draws, Lookups, Slices, drawn
+from jaxkan._problems.losses import Loss, Rows
+from jaxkan._programs import Traced, compiled
 
 # Rows are shuffled within windows, each made of blocks from all over the data, so a disk reads in runs.
 _BLOCK, _WINDOW = 256, 1 << 18
-_RESIDENT_BYTES = 2 << 30
 
 
 def _slots(rows: int, mesh: Mesh | None) -> int:
@@ -33,6 +34,10 @@ def _filled(array: np.ndarray, capacity: int) -> np.ndarray:
     """With unused steps at the end, so that all feeds have one shape."""
     spare = capacity - len(array)
     return np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1)) if spare else array
+
+
+def _joined(parts: Sequence[Rows], most: int | None = None) -> Rows:
+    return Rows(*(np.concatenate(a)[:most] if len(a) > 1 else a[0][:most] for a in zip(*parts, strict=True)))
 
 
 class Epochs:
@@ -50,8 +55,9 @@ class Epochs:
 
     def stay_on_device(self) -> None:
         """Send the table to an accelerator once, if it fits, and from then on only row numbers."""
-        table = self._table
-        if _plan.backend() != "cpu" and not table.on_disk and table.x.nbytes <= _RESIDENT_BYTES:
+        table, platform = self._table, memory.default_platform()
+        # A quarter of the device's memory, of which a layer's scratch may take a sixteenth.
+        if platform != "cpu" and not table.on_disk and table.x.nbytes <= 4 * memory.layer_budget(platform):
             self._resident = jax.device_put((table.x[None], table.y[None]))
 
     def _permutation(self, size: int, *labels: int) -> np.ndarray:
@@ -96,17 +102,28 @@ class Stream:
         self.repeats = (first_pass := iter(batches)) is not batches
         self._pass = self._checked(first_pass)
         self._head: list[Rows] = []
-        for rows in self._pass:
-            self._head.append(rows)
-            if sum(len(rows.x) for rows in self._head) >= SAMPLE_ROWS:
-                break
+        self._kept: list[Rows] = []
+        self._stride = 1
+        self.error: BaseException | None = None  # what the iterable raised. The batches before it are used.
+        try:
+            for rows in self._pass:
+                self._head.append(rows)
+                if sum(len(rows.x) for rows in self._head) >= SAMPLE_ROWS:
+                    break
+        except Exception as error:
+            if not self._head:
+                raise
+            self.error = error
         if not self._head:
             raise ValueError("x yields no batches: pass an iterable of (x, y) that is not used up.")
-        self.first_rows = len(self._head[0].x)
-        try:
-            self.rows = len(batches) * self.first_rows if isinstance(batches, Sized) else None
-        except TypeError:  # Loaders define __len__ even where they do not know it.
-            self.rows = None
+        self.batch_rows = max(len(rows.x) for rows in self._head)
+        self.rows: int | None = None  # in a pass; for a loader, an estimate
+        # Loaders define __len__ even where they do not know it.
+        with contextlib.suppress(TypeError):
+            if isinstance(batches, list | tuple):
+                self.rows = sum(len(batch[0]) for batch in batches)
+            elif isinstance(batches, Sized):
+                self.rows = len(batches) * self.batch_rows
 
     def _checked(self, batches: Iterator[Any]) -> Iterator[Rows]:
         for number, batch in enumerate(batches):
@@ -117,16 +134,25 @@ class Stream:
                 )
             if len(batch[0]) and (len(batch) == 2 or np.any(batch[2])):
                 table = Table(self._network, self._loss, *batch, name=f"batch {number}'s ")
+                if number % self._stride == 0:
+                    self._kept.append(table.read(np.arange(min(len(table), SAMPLE_ROWS // 64))))
+                if len(self._kept) > 64:
+                    self._kept, self._stride = self._kept[::2], 2 * self._stride
                 yield table.read(np.arange(len(table)))
 
     def sample(self) -> Rows:
-        return Rows(*(np.concatenate(arrays)[:SAMPLE_ROWS] for arrays in zip(*self._head, strict=True)))
+        """Its first rows."""
+        return _joined(self._head, SAMPLE_ROWS)
+
+    def review(self) -> Rows:
+        """Rows from all that it has yielded, to judge the trained model on."""
+        return _joined(self._kept)
 
     def open(self, size: int, passes: int | None, mesh: Mesh | None) -> None:
         """Cut batches of `size` rows from `passes` passes, or from as many as it takes."""
-        self._size, self.width, self._at = size, _slots(size, mesh), 0
+        self._size, self.width, self._at, self._mesh = size, _slots(size, mesh), 0, mesh
         self._scale = 1 / (size * _sharding.from_each_host(self.sample().weight.mean(), mesh).sum())
-        self._cut = self._cut_batches(passes if self.repeats else 1)
+        self._cut = self._cut_batches(passes if self.repeats and not self.error else 1)
 
     def _cut_batches(self, passes: int | None) -> Iterator[Rows]:
         for number in itertools.count() if passes is None else range(passes):
@@ -136,48 +162,54 @@ class Stream:
             for rows in source:
                 held, count, empty = [*held, rows], count + len(rows.x), False
                 if count >= self._size:
-                    joined = [np.concatenate(a) if len(a) > 1 else a[0] for a in zip(*held, strict=True)]
+                    joined = _joined(held)
                     whole = count - (count := count % self._size)
                     for at in range(0, whole, self._size):
                         yield Rows(*(a[at : at + self._size] for a in joined))
                     held = [Rows(*(a[whole:] for a in joined))] if count else []
             if held:
-                yield Rows(*(np.concatenate(arrays) for arrays in zip(*held, strict=True)))
+                yield _joined(held)
             if empty:
                 return
 
     def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
-        batches = list(itertools.islice(self._cut, first - self._at, first - self._at + count))
-        self._at, like = first + count, self._head[0]
+        batches: list[Rows] = []
+        try:
+            batches.extend(itertools.islice(self._cut, first - self._at, first - self._at + count))
+        except (Exception, KeyboardInterrupt) as error:
+            self.error = error
+        self._at, like = first + len(batches), self._head[0]
         # Padding repeats real rows: a made-up one could have no finite loss, and 0 times that is NaN.
         x, y = (np.resize(a, (capacity, self.width, *a.shape[1:])) for a in like[:2])
         weight = np.zeros((capacity, self.width), like.x.dtype)
         for n, rows in enumerate(batches):
             end = len(rows.x)
             x[n, :end], y[n, :end], weight[n, :end] = rows.x, rows.y, rows.weight * self._scale
-        return Slices(x[None], y[None], weight[None]), len(batches)
-
-
-@jax.jit
-def _draw(draws: Draws) -> Any:
-    return draws.function(jax.random.wrap_key_data(draws.keys, impl="threefry2x32"))
+        # A host whose stream has run dry goes on with empty batches until all have.
+        count = int(_sharding.from_each_host(len(batches), self._mesh).max())
+        return Slices(x[None], y[None], weight[None]), count
 
 
 class Sampler:
     """A jittable function from a key to (x, y). Its batches never leave the device."""
 
-    def __init__(self, network: Network, loss: Loss, function: Any, seed: int) -> None:
+    def __init__(self, network: Network, loss: Loss, function: Any, seed: int, known: dict[Any, Any]) -> None:
+        """`known` holds the functions that this call of `fit_many` has traced already."""
         partial = function if isinstance(function, jax.tree_util.Partial) else jax.tree_util.Partial(function)
-        self._function, self._seed = partial, seed
+        (self._arguments, structure), self._seed, self._dtype = jax.tree.flatten(partial), seed, network.dtype
+        if structure not in known:
+            plain = Traced(lambda arguments, key: structure.unflatten(arguments)(key))
+            use = functools.partial(drawn, plain)
+            known[structure] = Traced.of(plain.value, use, self._arguments, self._keys(0, 1)[0])
+        self.draw = known[structure]
         tables: list[Table] = []
         while sum(map(len, tables)) < SAMPLE_ROWS and len(tables) < 256:
-            batch = _draw(Draws(partial, self._keys(-1 - len(tables), 1)[0]))
+            batch = compiled(drawn, self.draw)(self.draw, self._arguments, self._keys(-1 - len(tables), 1)[0])
             if not isinstance(batch, tuple | list) or len(batch) != 2:
                 raise ValueError(f"x(key) returned a {type(batch).__name__}, but must return (x, y).")
             tables.append(Table(network, loss, *batch, name="the drawn "))
         self.width = len(tables[0])
-        x, y = (np.concatenate(a)[:SAMPLE_ROWS] for a in zip(*((t.x, t.y) for t in tables), strict=True))
-        self._sample = Rows(x, y, np.ones(len(x)))
+        self._sample = _joined([Rows(t.x, t.y, np.ones(len(t))) for t in tables], SAMPLE_ROWS)
 
     def _keys(self, first: int, count: int) -> np.ndarray:
         # Threefry is a cipher, so any two different keys give independent streams.
@@ -188,5 +220,9 @@ class Sampler:
         return self._sample
 
     def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
-        function = jax.tree.map(lambda leaf: np.asarray(leaf)[None], self._function)
-        return Draws(function, self._keys(first, capacity)[None]), count
+        live = (np.arange(capacity) < count).astype(self._dtype)
+        arguments = [np.asarray(leaf)[None] for leaf in self._arguments]
+        return Draws(arguments, self._keys(first, capacity)[None], live[None]), count
+
+
+Data = Table | Stream | Sampler

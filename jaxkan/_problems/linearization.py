@@ -5,7 +5,7 @@ problem small enough for them is solved before XLA would have compiled it.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import numpy as np
 from jaxkan._kernels import contract, host_features
 from jaxkan._model.functions import Function
 from jaxkan._model.network import Layer, Network
-from jaxkan._training.losses import Loss, Rows
+from jaxkan._problems.losses import Loss, Rows
+from jaxkan._problems.problem import Layout
 
 _BLOCK_VALUES = 1 << 21
 _KEPT_VALUES = 1 << 24
@@ -42,26 +43,16 @@ def _through_products(layer: Layer, sums: np.ndarray, by_node: np.ndarray) -> np
     )
 
 
-class Problem:
+class Linearization(Layout):
     """The weighted loss of a host network on some rows.
 
-    A point lists, layer by layer, the weights of the splines in use, the biases and the constants.
     If `strict`, a term outside its function's domain is NaN, as it would be in a formula.
     """
 
     def __init__(self, network: Network, rows: Rows, loss: Loss, unit: Any, strict: bool = False) -> None:
+        super().__init__(network)
         self._apply = Function.__call__ if strict else Function.clamped
-        self.network, self._loss, self._unit = network, loss, unit
-        self._edges = [np.nonzero(layer.splines) for layer in network.layers]
-        sizes = [
-            (len(o) * layer.shape.features, layer.shape.outputs, 3 * len(layer.terms))
-            for layer, (o, _) in zip(network.layers, self._edges, strict=True)
-        ]
-        ends = np.cumsum(sizes).reshape(-1, 3)
-        self.parts = [
-            [slice(e - n, e) for n, e in zip(*pair, strict=True)] for pair in zip(sizes, ends, strict=True)
-        ]
-        self.size = int(ends[-1, -1])
+        self._loss, self._unit = loss, unit
         step = min(max(_BLOCK_VALUES // (self.size * network.out_features), 1024), 4096)
         self._blocks = [Rows(*(a[at : at + step] for a in rows)) for at in range(0, len(rows.x), step)]
         values = sum(layer.shape.inputs * layer.shape.features for layer in network.layers)
@@ -69,44 +60,9 @@ class Problem:
         self._point: np.ndarray | None = None
         self._passes: dict[int, tuple[np.ndarray, list[_Pass]]] = {}
 
-    def pack(self, network: Network) -> np.ndarray:
-        arrays = [
-            array
-            for layer, edges in zip(network.layers, self._edges, strict=True)
-            for array in (layer.weight[edges], layer.bias, layer.constants)
-        ]
-        return np.concatenate([array.ravel() for array in arrays if array is not None])
-
-    def unpack(self, point: np.ndarray) -> Network:
-        params = []
-        for layer, edges, (splines, bias, terms) in zip(
-            self.network.layers, self._edges, self.parts, strict=True
-        ):
-            weight = np.zeros_like(layer.weight)
-            weight[edges] = point[splines].reshape(-1, weight.shape[-1])
-            params.append((weight, point[bias], point[terms].reshape(-1, 3) if layer.terms else None))
-        return self.network.with_params(params)
-
-    def matrix(self, forms: list[np.ndarray]) -> np.ndarray:
-        """Each layer's forms for its inputs, (in, F, F), as one matrix for points."""
-        matrix = np.zeros((self.size, self.size))
-        for form, (_, inputs), (splines, _, _) in zip(forms, self._edges, self.parts, strict=False):
-            at = np.arange(splines.start, splines.stop).reshape(-1, form.shape[-1])
-            matrix[at[:, :, None], at[:, None]] = form[inputs]
-        return matrix
-
-    def spread(self, by_edge: Sequence[np.ndarray]) -> np.ndarray:
-        """Each layer's values for its edges, (sums, in), on the entries of a point; else 0."""
-        vector = np.zeros(self.size)
-        for layer, values, edges, parts in zip(
-            self.network.layers, by_edge, self._edges, self.parts, strict=True
-        ):
-            vector[parts[0]] = np.repeat(values[edges], layer.shape.features)
-        return vector
-
     def _forward(self, x: np.ndarray, first: _Pass | None) -> tuple[np.ndarray, list[_Pass]]:
         nodes, passes = self.network.enter(x), []
-        for index, (layer, (live, _)) in enumerate(zip(self.network.layers, self._edges, strict=True)):
+        for index, (layer, (live, _)) in enumerate(zip(self.network.layers, self.edges, strict=True)):
             if first and not index:
                 z, features = first[:2]
             else:
@@ -168,7 +124,7 @@ class Problem:
             slopes = np.zeros((*layer.shape[:2], z.shape[1] * (index > 0)))
             if features:
                 target = jacobian[splines].reshape(-1, layer.shape.features, *by_node.shape[1:])
-                for rows, o, i in zip(target, *self._edges[index], strict=True):
+                for rows, o, i in zip(target, *self.edges[index], strict=True):
                     np.multiply(features[0][i][:, None], by_sum[o], out=rows)
                 if index:
                     slopes = layer.weight.transpose(1, 0, 2) @ features[1]

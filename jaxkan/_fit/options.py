@@ -6,12 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
-from jaxkan._training.losses import Loss
+from jaxkan._problems.losses import find_loss
 
 OPTIMIZERS = "auto", "lm", "lbfgs", "adam"
 
@@ -38,7 +37,7 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        self.loss = self.loss if isinstance(self.loss, Loss) else Loss(self.loss)
+        self.loss = find_loss(self.loss)
         self.mesh = _sharding.flat_mesh(self.mesh)
         named = isinstance(self.optimizer, str)
         if not (self.optimizer in OPTIMIZERS if named else hasattr(self.optimizer, "update")):
@@ -65,32 +64,16 @@ class Options:
             raise ValueError("learning_rate is for the built-in Adam: give your optimizer its own rate.")
         if self.shard_parameters and self.mesh is None:
             raise ValueError("shard_parameters needs devices to shard over: pass mesh= too.")
-        if self.checkpoint is not None:
-            self._check_folder()
         if self.optimizer in ("lm", "lbfgs") and self.minibatch_options:
             raise ValueError(
                 f"optimizer={self.optimizer!r} takes all rows at once on one device, so it has no "
                 f"{self.minibatch_options[0]}: leave that out, or use 'adam'."
             )
-        if self.optimizer == "lm" and callable(self.loss.kind):
+        if self.optimizer == "lm" and self.loss.kind == "custom":
             raise ValueError("optimizer='lm' needs one of the named losses: use 'lbfgs' for your own.")
-
-    def _check_folder(self) -> None:
-        if "://" in str(self.checkpoint):
-            raise ValueError(
-                f"checkpoint is {self.checkpoint}, but must be a folder: mount the bucket as one."
-            )
-        # At every save, Orbax waits for all processes of the job.
-        if _sharding.host_count(self.mesh) < jax.process_count():
-            raise ValueError("In a job on several hosts, checkpoint needs a mesh that spans them all.")
 
     @property
     def minibatch_options(self) -> list[str]:
         """Those given that only Adam and other Optax optimisers take."""
-        names = "mesh", "checkpoint", "batch_size", "learning_rate"
+        names = "mesh", "batch_size", "learning_rate"
         return [name for name in names if getattr(self, name) is not None]
-
-    @property
-    def stages(self) -> Sequence[int | None]:
-        """The grid of each stage of the run. None keeps the model's own."""
-        return self.grids or (None,)

@@ -1,14 +1,16 @@
 """Rows of data that have been checked against a network and a loss."""
 
+import hashlib
 import mmap
 from typing import Any
 
 import numpy as np
 
 from jaxkan import _checks
+from jaxkan._arrays import to_host
 from jaxkan._model.network import Network
+from jaxkan._problems.losses import Loss, Rows
 from jaxkan._surgery.grids import spread_rows
-from jaxkan._training.losses import Loss, Rows
 
 SAMPLE_ROWS = 8192
 _LARGE_FILE = 1 << 28
@@ -66,6 +68,41 @@ class Table:
 
     def subset(self, index: np.ndarray) -> "Table":
         return Table(self._network, self._loss, *self.read(index), name=self._name)
+
+    def whole(self) -> Rows:
+        """All rows in float64, with weights that add up to 1."""
+        x, y, weight = to_host(self.read(np.arange(len(self))))
+        return Rows(x, y, weight / weight.sum())
+
+    def distinct(self) -> "Table":
+        """The table with the copies of a row merged into one that has their weight.
+
+        A copy is no new evidence about the noise, and would be found among held-out rows too. Rows
+        that could be equal by chance, as where every column has few values, are not copies.
+        """
+        rows = np.hstack([self.x, self.y])
+        # Equal rows have equal sums, and sorting those is ten times faster than sorting the rows.
+        if len(np.unique(rows.sum(1, np.float64))) == len(rows):
+            return self
+        keys = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        if len(first) == len(rows):
+            return self
+        pairs = max(len(first) * (len(first) - 1), 1)
+        counts = [np.unique(column, return_counts=True)[1] for column in rows[first].T]
+        if pairs * np.prod([count @ (count - 1) / pairs for count in counts]) >= 1:
+            return self
+        weight = np.bincount(group, self.shares(np.arange(len(rows))))[np.argsort(first)]
+        return Table(self._network, self._loss, *self.read(np.sort(first))[:2], weight)
+
+    def digest(self) -> str:
+        """Of all values; of a large file, of its sample."""
+        small = not self.on_disk or self.x.nbytes <= _LARGE_FILE
+        found = hashlib.sha256(str(len(self)).encode())
+        for array in (*((self.x, self.y) if small else self.sample()[:2]), self.weight):
+            for at in range(0, 0 if array is None else len(array), SAMPLE_ROWS):
+                found.update(np.ascontiguousarray(array[at : at + SAMPLE_ROWS], self.dtype))  # type: ignore
+        return found.hexdigest()
 
     def sample(self) -> Rows:
         """Rows from all over the table, to set scales and knots by."""

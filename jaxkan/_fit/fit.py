@@ -1,8 +1,8 @@
-"""`fit` and `fit_many`: read the arguments, choose a solver, and hand back models."""
+"""`fit` and `fit_many`: read the arguments, choose a recipe, run it, and hand back models."""
 
+import contextlib
 import dataclasses
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -10,24 +10,37 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
-from jaxkan._arrays import cast, to_host
-from jaxkan._model.modules import KAN, KANLayer, to_model, to_network
-from jaxkan._model.network import Network, identity_scaling
-from jaxkan._surgery.grids import spread_rows
-from jaxkan._training import choices, full_batch, minibatch, start
-from jaxkan._training.lbfgs import Lbfgs
-from jaxkan._training.levenberg import Levenberg
-from jaxkan._training.losses import Rows
-from jaxkan._training.minibatch import Member
-from jaxkan._training.options import Options
-from jaxkan._training.progress import progress_bar
-from jaxkan._training.result import FitResult, Interrupted, Outcome, history
-from jaxkan._training.schedule import Data
-from jaxkan._training.sources import Sampler, Stream
-from jaxkan._training.tables import Table
+from jaxkan._fit import race, start
+from jaxkan._fit.checkpoints import Checkpoints
+from jaxkan._fit.fingerprints import fingerprint
+from jaxkan._fit.loop import Ending, drive
+from jaxkan._fit.minibatch import Minibatch
+from jaxkan._fit.options import Options
+from jaxkan._fit.recipe import choose, merges_copies
+from jaxkan._fit.result import FitResult, Recipe, delivered
+from jaxkan._fit.review import reviewed
+from jaxkan._fit.sources import Data, Sampler, Stream
+from jaxkan._fit.start import Member
+from jaxkan._fit.tables import Table
+from jaxkan._model.modules import KAN, KANLayer, origin, to_network
+from jaxkan._model.network import Network
+from jaxkan._problems.losses import Loss
+from jaxkan._problems.supervised import Supervised
+from jaxkan._solvers.lbfgs import Lbfgs
+from jaxkan._solvers.levenberg import Levenberg
+from jaxkan._surgery.grids import representative
 
 
-def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int) -> Data:
+def _named(model: Any, x: Any) -> Network:
+    """The model's network on the host, with the column names of `x` if it has none yet."""
+    network = _sharding.fetch(to_network(model))
+    names = _checks.column_names(x) if hasattr(x, "shape") else None
+    return network.replace(feature_names=network.feature_names or names)
+
+
+def _read_data(
+    network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int, known: Any
+) -> Data:
     if y is not None:
         table = Table(network, options.loss, x, y, weight)
         for name, values in (("x", _checks.table(network, x)), ("y", _checks.numbers("y", y))):
@@ -41,7 +54,7 @@ def _read_data(network: Network, options: Options, x: Any, y: Any, weight: Any, 
         raise ValueError("sample_weight needs arrays x and y: let an iterable yield (x, y, weight) instead.")
     if options.optimizer in ("lm", "lbfgs"):
         raise ValueError(f"optimizer={options.optimizer!r} needs arrays x and y: use 'adam' on a stream.")
-    return Sampler(network, options.loss, x, seed) if callable(x) else Stream(network, options.loss, x)
+    return Sampler(network, options.loss, x, seed, known) if callable(x) else Stream(network, options.loss, x)
 
 
 def _read_validation(network: Network, options: Options, validation: Any) -> Table | None:
@@ -52,56 +65,40 @@ def _read_validation(network: Network, options: Options, validation: Any) -> Tab
     return Table(network, options.loss, *validation, name="validation ")
 
 
-def _sample(network: Network, data: Data, mesh: Mesh | None) -> Rows:
-    """The rows that set scales and knots: the same on every host, and fewer for a wide network."""
-    sample = data.sample()
-    if _sharding.host_count(mesh) > 1:
-        counts = _sharding.from_each_host(len(sample.x), mesh)
-        real = np.arange(counts.max()) < counts[:, None]
-        padded = (np.resize(array, (counts.max(), *array.shape[1:])) for array in sample)
-        sample = Rows(*(_sharding.from_each_host(array, mesh)[real] for array in padded))
-    most = min(max((1 << 19) // sum(layer.shape.inputs for layer in network.layers), 1024), 8192)
-    index = spread_rows(len(sample.x), most, sample.x, sample.y)
-    return Rows(*(array[index] for array in sample))
+def _member(
+    model: Any, network: Network, data: Data, validation: Any, seed: int, options: Options, loss: Loss | None
+) -> Member:
+    """`loss` is one that has been traced already, if there is any."""
+    sample = start.sample_of(network, data, options.mesh)
+    loss = loss or options.loss.traced(sample, network.out_features)
+    scales = loss.scales(sample, network.out_features)
+    return Member(network, origin(model), network, data, sample, validation, loss, scales, seed)
 
 
-def _members(
-    network: Network, data: Data, validation: Table | None, seed: int, options: Options, count: int
-) -> list[Member]:
-    """The model ready to train, then `count - 1` more with other initial weights."""
-    network = _sharding.fetch(network)
-    sample, rng = _sample(network, data, options.mesh), np.random.default_rng(seed)
-    scaling, unit = start.output_scales(network, sample, options.loss)
-    starts = [network, *(cast(start.redraw(network, rng), network.dtype) for _ in range(count - 1))]
-    prepared = (
-        start.prepare(one, sample.x, scaling, options.stages[0], options.update_grids) for one in starts
-    )
-    return [Member(network, ready, unit, data, sample, validation, seed) for ready in prepared]
+def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.Race:
+    first = members[0]
+    assert isinstance(first.data, Table) and recipe.steps
+    held_out = None if first.validation is None else first.validation.whole()
+    problem = Supervised(first.data.whole(), first.loss, first.scales.unit, options.sparsity, held_out)
+    # On knots that the user has fixed, a region that the rows do not reach keeps what it has learnt.
+    local = not options.update_grids and (first.origin.own_knots or not first.origin.new)
+    solver: Any = Levenberg(options.smoothness, options.sparsity, keep_unseen=local)
+    if recipe.optimizer == "lbfgs":
+        solver = Lbfgs(first.given.dtype, options.smoothness or 0.0)
+    sparse_on = representative(problem.rows.x, race.SEARCH_ROWS) if options.sparsity else None
+    starts, stages = [member.start for member in members], recipe.grids or (None,)
+    return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on)
 
 
-def _all_rows(table: Table) -> Rows:
-    x, y, weight = to_host(table.read(np.arange(len(table))))
-    return Rows(x, y, weight / weight.sum())
-
-
-def _result(model: Any, member: Member, outcome: Outcome, solver: str) -> FitResult:
-    network = outcome.network
-    if isinstance(model, KANLayer):
-        # A layer has no output scaling, so its weights take that in.
-        (offset, spread), (layer,) = network.scaling, network.layers
-        layer = layer.replace(weight=layer.weight * spread[:, None, None], bias=offset + layer.bias * spread)
-        network = network.replace(layers=(layer,), scaling=identity_scaling(len(spread), np.float64))
-    trained = to_model(network, member.model.dtype)
-    if outcome.status == "diverged":
-        warnings.warn(
-            "Training diverged, so the result holds the last good model: lower the learning rate.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
-    checks = history(outcome.checks, member.unit, member.validation is not None)
-    return FitResult(
-        trained.layers[0] if isinstance(model, KANLayer) else trained, checks, outcome.status, solver
-    )
+def _train(course: Any, members: Sequence[Member], options: Options, recipe: Recipe, folder: Any) -> Ending:
+    """Run a `Race` or a `Minibatch`, from where the folder has it."""
+    at = course.first()
+    with contextlib.closing(folder) if folder else contextlib.nullcontext():
+        if folder:
+            at = folder.resume(
+                fingerprint(members, options, recipe, folder.version), at, members[0].scales.unit
+            )
+        return drive(course.snapshots(at), options.progress, folder, options.mesh)
 
 
 @_sharding.no_context_mesh()
@@ -137,8 +134,8 @@ def fit(
         x: (n, in_features): an array, a DataFrame or a memory map. Or, without `y`, an iterable of
             `(x, y)` or `(x, y, weight)` batches, or a jittable function from a key to `(x, y)`.
         y: (n,) or (n, out_features). For "multiclass", class numbers or a probability per class.
-        loss: "mse", "binary" or "multiclass", the last two on logits; or `loss(outputs, targets)`
-            in JAX, which returns a value for each row, or their mean.
+        loss: "mse"; "huber", for targets with outliers; "binary" or "multiclass", on logits; or
+            `loss(outputs, targets)` in JAX, which returns a value for each row, or their mean.
         optimizer: "lm" (Levenberg-Marquardt), "lbfgs", "adam" (with a cosine schedule), an Optax
             transformation, or "auto", which takes "lm" for small problems and "adam" for large.
         epochs: Passes over the data. For "lm" and "lbfgs", the most steps on each grid.
@@ -155,16 +152,18 @@ def fit(
         restarts: How many initial weights to try, of which the model's own are the first.
         mesh: Devices to share each batch. With several hosts, each passes its own rows.
         shard_parameters: Also split the weights and the optimiser's state over the mesh.
-        checkpoint: A folder to save progress in. The same call resumes from it.
+        checkpoint: A folder, or an address such as gs://bucket/run, to save progress in.
+            The same call resumes from it.
         checkpoint_every: The least time between two saves, in seconds.
         seed: Of the shuffling, the keys and the restarts.
         progress: Whether to show a progress bar. The default is on a terminal only.
 
     Returns:
-        A `FitResult`, with `.model`, `.history` and `.status`.
+        A `FitResult`, with `.model`, `.history`, `.status` and `.recipe`.
 
     Raises:
         Interrupted: On Ctrl-C, after saving any checkpoint. Its `.result` holds the progress.
+            So does that of any other error during training, such as one from an iterable.
 
     Example:
         >>> x = np.linspace(0, 3, 200)
@@ -174,28 +173,29 @@ def fit(
     """
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
-    network, seed = to_network(model), _checks.integer("seed", seed, 0)
-    data = _read_data(network, options, x, y, sample_weight, seed)
-    held_out, solver = _read_validation(network, options, validation), choices.solver(network, data, options)
-    count, guard = choices.restarts(network, data, options, solver), False
-    if held_out is None and isinstance(data, Table) and choices.needs_guard(network, data, options, solver):
-        order, guard = np.random.default_rng(seed).permutation(len(data)), True
-        held_out, data = map(data.subset, np.split(order, [min(len(data) // 6, 10_000)]))
-    members = _members(network, data, held_out, seed, options, count)
-    first = members[0]
-    with progress_bar(progress) as report:
-        if solver in ("lm", "lbfgs") and isinstance(data, Table):
-            unit, starts = first.unit, [member.network for member in members]
-            method = Levenberg(options, unit) if solver == "lm" else Lbfgs(options, unit, network.dtype)
-            checked_on = None if held_out is None else _all_rows(held_out)
-            outcome = full_batch.train(starts, method, _all_rows(data), checked_on, options, report)
-        else:
-            outcomes = minibatch.train(members, network.dtype, options, guard, report)
-            outcome = min(outcomes, key=lambda found: (found.status == "diverged", found.score))
-    result = _result(model, first, outcome, solver)
-    if result.status == "interrupted":
-        raise Interrupted(result)
-    return result
+    network, seed = _named(model, x), _checks.integer("seed", seed, 0)
+    data = _read_data(network, options, x, y, sample_weight, seed, {})
+    held_out = _read_validation(network, options, validation)
+    folder = None if checkpoint is None else Checkpoints(options)
+    # Every checkpoint of version 1 is of a minibatch run on the rows as they were given.
+    batched = folder is not None and folder.version == 1
+    if isinstance(data, Table) and not batched and merges_copies(network, data, options):
+        data = data.distinct()
+    recipe = choose(network, origin(model).new, data, held_out is not None, options, batched)
+    if recipe.held_out and isinstance(data, Table):
+        order = np.random.default_rng(seed).permutation(len(data))
+        held_out, data = map(data.subset, np.split(order, [recipe.held_out]))
+    member, rng = _member(model, network, data, held_out, seed, options, None), np.random.default_rng(seed)
+    starts = [network, *(start.redraw(network, rng) for _ in range(recipe.restarts - 1))]
+    members = [member.prepared(one, (recipe.grids and recipe.grids[0]) or None, options) for one in starts]
+    if recipe.optimizer in ("lm", "lbfgs"):
+        at, error = _train(_race(members, options, recipe), members, options, recipe, folder)
+        run = race.winner(at, network)
+    else:
+        recipe = (course := Minibatch(members, options, recipe)).recipe
+        at, error = _train(course, members, options, recipe, folder)
+        run = min(at.runs, key=lambda run: (run.status == "diverged", run.kept.score))
+    return delivered(reviewed(model, members[0], run, options, recipe, error is not None), error)
 
 
 @_sharding.no_context_mesh()
@@ -237,21 +237,24 @@ def fit_many(
             raise ValueError(
                 f"{name} must have one entry for each of the {count} models, and they at least one."
             )
-    members = []
+    members: list[Member] = []
+    known: dict[Any, Any] = {}
     columns = ([None] * count if values is None else values for values in lists.values())
     for model, x, y, weight, held_out, seed in zip(models, *columns, strict=True):
-        network = to_network(model)
-        data = _read_data(network, settings, x, y, weight, _checks.integer("A seed", seed, 0))
-        members += _members(network, data, _read_validation(network, settings, held_out), seed, settings, 1)
+        network, seed = _named(model, x), _checks.integer("A seed", seed, 0)
+        data = _read_data(network, settings, x, y, weight, seed, known)
+        held_out, loss = _read_validation(network, settings, held_out), members[0].loss if members else None
+        member = _member(model, network, data, held_out, seed, settings, loss)
+        members.append(member.prepared(network, settings.grids[0] if settings.grids else None, settings))
     kinds = [member.kind for member in members]
     if odd := [n for n, kind in enumerate(kinds) if kind != kinds[0]]:
         raise ValueError(
             f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart."
         )
-    solver = "adam" if isinstance(settings.optimizer, str) else "optax"
-    with progress_bar(settings.progress) as report:
-        outcomes = minibatch.train(members, members[0].model.dtype, settings, False, report)
-    results = [_result(*parts, solver) for parts in zip(models, members, outcomes, strict=True)]
-    if any(result.status == "interrupted" for result in results):
-        raise Interrupted(results)
-    return results
+    new = all(member.origin.new for member in members)
+    course = Minibatch(
+        members, settings, choose(members[0].given, new, members[0].data, True, settings, True)
+    )
+    at, error = _train(course, members, settings, course.recipe, None)
+    parts, stopped = zip(models, members, at.runs, strict=True), error is not None
+    return delivered([reviewed(*part, settings, course.recipe, stopped) for part in parts], error)

@@ -1,0 +1,179 @@
+"""The one training loop. `play` is a round of it, and `drive` runs a schedule's rounds to their end."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from jax.sharding import Mesh
+
+from jaxkan import _sharding
+from jaxkan._fit.result import Check
+from jaxkan._model.network import Network
+from jaxkan._problems.problem import Problem, Round
+from jaxkan._solvers.solver import Guess, Report, Solver
+
+
+class Kept(NamedTuple):
+    """A network that may be returned. A lower score is better."""
+
+    network: Network
+    extras: Any
+    score: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One start, on the host, and what has become of it."""
+
+    network: Network
+    extras: Any = None  # the problem's own unknowns
+    score: float = math.inf  # the latest loss to be expected on new rows, with the penalties that count
+    checks: tuple[Check, ...] = ()
+    status: str = "finished"
+    best: Kept | None = None  # by the validation rows
+    good: Kept | None = None  # what the last good round began with, since no loss has seen its last step
+    ceiling: float = math.inf  # a loss above this has blown up
+    margin: float = 0.0  # the share by which a validation loss has to fall
+
+    replace = dataclasses.replace
+
+    @property
+    def kept(self) -> Kept:
+        fallback = self.good if self.status == "diverged" else None
+        return self.best or fallback or Kept(self.network, self.extras, self.score)
+
+    def after(self, guess: Guess, report: Report) -> "Run":
+        """The run after a round that began with `guess`."""
+        training, validation = report.training, report.validation
+        step, grid = report.steps + (self.checks[-1].step if self.checks else 0), guess.network.grid
+        check = Check(step, grid, training.reported, validation.reported if validation else math.nan)
+        if self.status == "diverged" or not abs(training.loss) < self.ceiling:
+            checks = self.checks if self.status == "diverged" else (*self.checks, check)
+            return self.replace(network=guess.network, checks=checks, status="diverged")
+        if not report.steps and not training.loss and self.checks:  # Its stream has run dry.
+            return self.replace(network=guess.network)
+        best, score = self.best, report.expected + training.price
+        if validation:
+            bar = min(best.score, (1 - self.margin) * best.score) if best else math.inf
+            if (held_out := validation.loss + training.price) < bar:
+                best = Kept(report.network, report.extras, held_out)
+        good, checks = Kept(guess.network, guess.extras, score), (*self.checks, check)
+        return self.replace(
+            network=report.network, extras=report.extras, score=score, checks=checks, best=best, good=good
+        )
+
+
+class Team(NamedTuple):
+    """Runs that a solver advances together, and its state."""
+
+    runs: tuple[Run, ...]
+    state: Any
+    steps: int = 0  # that a race has granted it on this grid
+    slow: int = 0  # rounds in a row that gained little
+
+
+class Snapshot(NamedTuple):
+    """All that a schedule needs to go on."""
+
+    position: tuple[int, ...]  # its first entry grows with every snapshot
+    teams: tuple[Team, ...]
+    done: float | None = None  # the share of the whole, if that is known
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for team in self.teams for run in team.runs]
+
+
+def play(problem: Problem, solver: Solver, team: Team, round_: Round) -> Team:
+    """One round: move the knots and renew the penalties, take steps, validate, and keep the record."""
+    runs, guesses = list(team.runs), []
+    for n, run in enumerate(runs):
+        try:
+            network, terms = problem.renew(n, run.network, round_)
+        except ValueError:  # The hidden values are not finite.
+            if run.good is None:
+                raise
+            runs[n] = run.replace(status="diverged")
+            network, terms = problem.renew(n, run.good.network, round_)
+        guesses.append(Guess(network, run.extras, terms))
+    state, reports = solver.step(team.state, problem, guesses, round_.steps)
+    return team._replace(runs=tuple(map(Run.after, runs, guesses, reports)), state=state)
+
+
+@contextlib.contextmanager
+def _progress_bar(wanted: bool | None) -> Iterator[Callable[[Snapshot], None]]:
+    """On a terminal only, unless it is asked for."""
+    if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
+        yield lambda at: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    def show(at: Snapshot) -> None:
+        loss = min((run.checks[-1].loss for run in at.runs if run.checks), default=math.nan)
+        bar.update(task, total=at.done and 1, completed=at.done, description=f"Loss {loss:.3e}")
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Training", total=None)
+        yield show
+
+
+@contextlib.contextmanager
+def _deferred(numbers: list[int]) -> Iterator[list[int]]:
+    """Note these signals in a list, so that the round can end first. A second Ctrl-C acts at once."""
+    caught: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        caught.append(number)
+        if caught.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+
+    main = threading.current_thread() is threading.main_thread()
+    wanted = [number for number in numbers if main and signal.getsignal(number) not in (None, signal.SIG_IGN)]
+    before = {number: signal.signal(number, note) for number in wanted}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Ending(NamedTuple):
+    snapshot: Snapshot
+    error: BaseException | None  # what stopped it early
+
+
+def drive(
+    snapshots: Iterator[Snapshot], progress: bool | None = None, folder: Any = None, mesh: Mesh | None = None
+) -> Ending:
+    """Run a schedule, which yields where it starts and then a snapshot after every round.
+
+    Whatever stops it, the last snapshot is saved to the `folder` of checkpoints. SIGTERM then takes
+    the course that it would have taken.
+    """
+    at, error = next(snapshots), None
+    signals: list[int] = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
+    with _progress_bar(progress) as show, _deferred(signals) as caught:
+        try:
+            for at in snapshots:
+                show(at)
+                if _sharding.from_each_host(bool(caught), mesh).any():
+                    error = KeyboardInterrupt()
+                    break
+                if folder:
+                    folder.save_if_due(at)
+        except (Exception, KeyboardInterrupt) as raised:
+            # Hosts fail at different steps, so none of them can save or gather for the others.
+            if _sharding.host_count(mesh) > 1:
+                raise
+            error = raised
+        if folder:
+            folder.save(at, wait=True)
+    if signal.SIGTERM in caught:
+        signal.raise_signal(signal.SIGTERM)
+    return Ending(at, error)

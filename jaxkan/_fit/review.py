@@ -1,0 +1,92 @@
+"""The last word on a run: is its model better than the one that was given, and than a constant?"""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxkan._arrays import cast, to_host
+from jaxkan._fit.loop import Run
+from jaxkan._fit.options import Options
+from jaxkan._fit.result import FitResult, Recipe, history
+from jaxkan._fit.sources import Stream
+from jaxkan._fit.start import Member, on_every_host
+from jaxkan._fit.tables import Table
+from jaxkan._model.modules import KANLayer, only_layer, to_model
+from jaxkan._model.network import Network, identity_scaling
+from jaxkan._problems.losses import Rows
+from jaxkan._problems.penalties import penalties
+from jaxkan._surgery.grids import finite_inputs, follow
+
+# Up to this many rows are all looked at, and of more only a sample.
+_MOST_ROWS = 1 << 16
+
+
+def _rows(data: Any, options: Options) -> tuple[Rows, bool]:
+    """The rows to judge on, and whether they are all that there are."""
+    whole = isinstance(data, Table) and len(data) <= _MOST_ROWS
+    rows = data.review() if isinstance(data, Stream) else data.read(np.arange(len(data))) if whole else None
+    return on_every_host(rows or data.sample(), options.mesh).pick(slice(None)), whole and not options.mesh
+
+
+def _is_worse(excess: np.ndarray, rows: Rows, whole: bool, slack: float = 0.0) -> bool:
+    """Whether the rows' mean `excess` of loss is over `slack`; on a sample, by two standard errors."""
+    mean = rows.weight @ excess
+    return not mean <= slack + (0 if whole else 2 * np.linalg.norm(rows.weight * (excess - mean)))
+
+
+def _price(network: Network, x: np.ndarray, options: Options) -> float:
+    """The penalties that the user asked for."""
+    if not (options.sparsity or options.smoothness):
+        return 0.0
+    network = to_host(network)
+    rough = penalties(network, [], 0, options.smoothness or 0)[0]
+    price = sum(term(layer.live_weight) for term, layer in zip(rough, network.layers, strict=True))
+    return price + penalties(network, finite_inputs(network, x), options.sparsity, 0)[1]
+
+
+def _constant(member: Member, rows: Rows) -> np.ndarray:
+    outputs = np.tile(member.scales.constant, (len(rows.x), 1)).astype(member.given.dtype)
+    return member.loss.per_row(outputs, rows.y, member.scales.unit)
+
+
+@np.errstate(all="ignore")
+def _judged(member: Member, network: Network, score: float, options: Options) -> tuple[Network, str | None]:
+    """The network to return, and what there is to say against it."""
+    constant = np.average(_constant(member, member.sample), weights=member.sample.weight)
+    if member.origin.new and score < constant - 0.1 * abs(constant):
+        return network, None
+    rows, whole = _rows(member.data if member.validation is None else member.validation, options)
+    # A coarser grid that the user asked for may fit less well.
+    given = to_host(member.given)
+    given = follow(given, member.sample.x, options.grids[-1], False)[0] if options.grids else given
+    own, before, fault = member.losses(network, rows), member.losses(given, rows), None
+    slack = _price(given, member.sample.x, options) - _price(network, member.sample.x, options)
+    if np.isfinite(before).all() and _is_worse(own - before, rows, whole, slack):
+        network, own, fault = given, before, "unimproved"
+    # A constant cannot be told from a model that has rightly found nothing, but for rounding.
+    poor = _is_worse(own - _constant(member, rows), rows, whole, 1e-3 * abs(constant) + 1e-6)
+    return network, "poor" if poor else fault
+
+
+def reviewed(model: Any, member: Member, run: Run, options: Options, recipe: Recipe, cut: bool) -> FitResult:
+    """The result of a run, which was `cut` short or not, as a model of the kind that was given."""
+    dtype, steps = member.given.dtype, run.checks[-1].step if run.checks else 0
+    network, fault = _judged(member, cast(run.kept.network, dtype), run.kept.score, options)
+    if isinstance(model, KANLayer):
+        # A layer has no output scaling, so its weights take that in.
+        (offset, spread), (layer,) = to_host(network.scaling), to_host(network.layers)
+        layer = layer.replace(weight=layer.weight * spread[:, None, None], bias=offset + layer.bias * spread)
+        network = network.replace(layers=(layer,), scaling=identity_scaling(len(spread), np.float64))
+    if run.status == "diverged":
+        message = "Training diverged, so the result holds the last good model: lower the learning rate."
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        fault = "diverged"
+    elif cut:
+        fault = "interrupted"
+    elif isinstance(member.data, Stream) and steps < (options.steps or 0):
+        fault = "exhausted"
+    trained: Any = to_model(network.replace(feature_names=member.given.feature_names), dtype)
+    trained = only_layer(trained) if isinstance(model, KANLayer) else trained
+    checks = history(run.checks, member.validation is not None)
+    return FitResult(trained, checks, fault or run.status, recipe.optimizer, recipe)

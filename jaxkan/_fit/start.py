@@ -1,0 +1,131 @@
+"""A model and its data, made ready to train: scales and knots from the data, and further starts."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxkan import _sharding
+from jaxkan._arrays import cast, to_host
+from jaxkan._fit.options import Options
+from jaxkan._fit.sources import Data
+from jaxkan._fit.tables import Table
+from jaxkan._inference import activations
+from jaxkan._model.initial import Origin, initial_weight, passes_on
+from jaxkan._model.network import Layer, Network
+from jaxkan._problems.losses import Loss, Rows
+from jaxkan._problems.losses.base import Scales
+from jaxkan._surgery.grids import center_and_size, finite_inputs, follow, knots_for, spread_rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Member:
+    """One model of a run, with all that is its own."""
+
+    given: Network
+    origin: Origin
+    start: Network  # on the host, ready to train
+    data: Data
+    sample: Rows
+    validation: Table | None
+    loss: Loss
+    scales: Scales
+    seed: int
+
+    replace = dataclasses.replace
+
+    @property
+    def kind(self) -> Any:
+        """What members must have in common to share a program."""
+        arrays, structure = jax.tree.flatten(self.start)
+        data = type(self.data), getattr(self.data, "draw", None), self.sample.y.shape[1:]
+        return structure, [array.shape for array in arrays], self.given.dtype, data, self.validation is None
+
+    def losses(self, network: Network, rows: Rows) -> np.ndarray:
+        """The network's loss on each of the rows."""
+        outputs = activations(network, rows.x)[0].astype(self.given.dtype)
+        with np.errstate(all="ignore"):
+            return np.asarray(self.loss.per_row(outputs, rows.y, self.scales.unit))
+
+    def first_loss(self) -> float:
+        return float(self.losses(self.start, self.sample.pick(slice(256))).mean())
+
+    def prepared(self, network: Network, grid: int | None, options: Options) -> "Member":
+        """The member with this network as its start. Only a new one is changed beyond its knots."""
+        x, scaling = self.sample.x, np.stack(self.scales[:2])
+        # Without a bias, a model is to give 0 where its splines do.
+        scaling[0] *= network.layers[-1].use_bias
+        network = network.replace(feature_names=None)
+        if self.origin.new and (options.update_grids or not self.origin.own_knots):
+            start = prepare(_tamed(network) if self.origin.own_knots else network, x, scaling, grid)
+        else:
+            start = follow(to_host(network), x, grid, options.update_grids)[0]
+            if self.origin.new:
+                scaling[1] /= np.maximum(np.sqrt((activations(start, x)[0] ** 2).mean(0)), 1)
+                start = start.replace(scaling=to_host(cast(scaling, network.dtype)))
+        finite_inputs(start, x[:1024])
+        return self.replace(start=start)
+
+
+def on_every_host(rows: Rows, mesh: Mesh | None) -> Rows:
+    """The rows of all hosts."""
+    if _sharding.host_count(mesh) == 1:
+        return rows
+    counts = _sharding.from_each_host(len(rows.x), mesh)
+    real = np.arange(counts.max()) < counts[:, None]
+    padded = (np.resize(array, (counts.max(), *array.shape[1:])) for array in rows)
+    return Rows(*(_sharding.from_each_host(array, mesh)[real] for array in padded))
+
+
+def sample_of(network: Network, data: Data, mesh: Mesh | None) -> Rows:
+    """The rows that set scales and knots: the same on every host, and fewer for a wide network."""
+    sample = on_every_host(data.sample(), mesh)
+    most = min(max((1 << 19) // sum(layer.shape.inputs for layer in network.layers), 1024), 8192)
+    index = spread_rows(len(sample.x), most, sample.x, sample.y)
+    return Rows(*(array[index] for array in sample))
+
+
+def _with_grid(layer: Layer, grid: int) -> Layer:
+    """A fresh layer's smooth curves, sampled at another number of coefficients."""
+    old, new = layer.shape.features - 1, grid + layer.shape.degree
+    if old == new:
+        return layer
+    at = np.linspace(0, old - 1, new)[:, None]
+    spline = layer.weight[..., :-1] @ np.maximum(1 - abs(at - np.arange(old)), 0).T
+    return layer.replace(weight=np.concatenate([spline, layer.weight[..., -1:]], axis=-1))
+
+
+def _tamed(network: Network) -> Network:
+    """A new network's splines at their usual size, which carrying them to far-off knots has raised."""
+    params = []
+    for weight, *rest in network.params:
+        size = abs(weight[..., :-1]).max((0, 2), keepdims=True) * weight.shape[1] ** 0.5
+        splines = weight[..., :-1] / np.maximum(size / 3, 1)
+        params.append((np.concatenate([splines, weight[..., -1:]], axis=-1), *rest))
+    return network.with_params(params)
+
+
+def redraw(network: Network, rng: np.random.Generator) -> Network:
+    """A new network with other random weights."""
+    params, depth = [], len(network.layers)
+    for index, (weight, *rest) in enumerate(network.params):
+        drawn = initial_weight(rng.standard_normal(weight.shape))
+        params.append((passes_on(drawn, network.layers[index].products, index, depth), *rest))
+    return cast(network.with_params(params), network.dtype)
+
+
+def prepare(network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | None) -> Network:
+    """A new network on the host, with this output scaling, and scaled layer by layer to rows like `x`."""
+    dtype, network = network.dtype, to_host(network)
+    nodes, layers = network.enter(x).astype(np.float64), []
+    for index, layer in enumerate(network.layers):
+        center, size = center_and_size(nodes)
+        # Rounded now, so that a large offset is the same number in training and afterwards.
+        layer = layer.replace(scaling=to_host(cast(np.stack([center, 1 / size]), dtype)))
+        knots = knots_for(index, layer.standardize(nodes), grid or layer.shape.grid)
+        layers.append(_with_grid(layer, grid or layer.shape.grid).replace(knots=knots))
+        if index + 1 < len(network.layers):
+            nodes = activations(Network.of(layers[-1:]), nodes.T)[0].T
+    return network.replace(layers=tuple(layers), scaling=to_host(cast(scaling, dtype)))

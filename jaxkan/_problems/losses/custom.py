@@ -1,0 +1,56 @@
+"""The user's own `loss(outputs, targets)`, which only ever sees JAX arrays."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxkan._arrays import Array, namespace
+from jaxkan._problems.losses.base import Loss, Rows, Scales
+from jaxkan._problems.losses.squared import Squared
+from jaxkan._programs import Traced, compiled
+
+
+def _per_row(function: Traced, outputs: jax.Array, y: jax.Array) -> jax.Array:
+    value = jnp.asarray(function.value(outputs, y))
+    if value.shape[:1] not in ((), (len(y),)):
+        raise ValueError(f"loss returned shape {value.shape}: return one number, or one for each row.")
+    return value.reshape(len(y), -1).mean(1) if value.ndim else value * jnp.ones(len(y), outputs.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Custom(Loss):
+    """One number for all rows counts for each of them."""
+
+    function: Traced
+    kind = "custom"
+
+    def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
+        if namespace(outputs, y) is jnp:
+            return _per_row(self.function, outputs, y) / jnp.mean(jnp.square(unit))
+        values = compiled(_per_row, self.function)(self.function, outputs, y)
+        return np.asarray(values, np.float64) / np.mean(np.square(unit))
+
+    def traced(self, sample: Rows, outputs: int) -> "Custom":
+        slope = jax.value_and_grad(lambda outputs, y: _per_row(self.function, outputs, y).sum())
+        like = np.zeros((len(sample.y), outputs), sample.x.dtype)
+        return Custom(Traced.of(self.function.value, slope, like, sample.y))
+
+    def scales(self, sample: Rows, outputs: int) -> Scales:
+        """Whether the loss wants outputs in the units of y shows in its value on constant outputs."""
+        choices = [(np.zeros(outputs), np.ones(outputs))]
+        if sample.y.shape[1:] == (outputs,) and not np.isin(sample.y, (0, 1)).all():
+            choices.append(Squared().scales(sample, outputs)[:2])
+        constants = (np.tile(offset, (len(sample.y), 1)).astype(sample.x.dtype) for offset, _ in choices)
+        values = np.array([self.per_row(constant, sample.y).mean() for constant in constants])
+        best = int(np.argmin(np.where(np.isfinite(values), values, np.inf)))
+        (offset, spread), size = choices[best], abs(values[best])
+        return Scales(offset, spread, np.full(outputs, np.sqrt(size) if 0 < size < np.inf else 1.0), offset)
+
+    def takes(self, shape: tuple[int, ...], outputs: int) -> bool:
+        return True
+
+    def checked(self, y: np.ndarray, outputs: int, dtype: Any, name: str = "y", rows: Any = None) -> Array:
+        return y if y.dtype.kind in "iu" else super().checked(y, outputs, dtype, name, rows)

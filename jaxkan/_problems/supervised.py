@@ -1,0 +1,95 @@
+"""A table whose rows all take part in every step."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxkan._inference import activations
+from jaxkan._model.network import Network
+from jaxkan._problems.linearization import Linearization
+from jaxkan._problems.losses import Loss, Rows
+from jaxkan._problems.penalties import Penalty, penalties
+from jaxkan._problems.problem import Layout, Measure, Round
+from jaxkan._surgery.grids import finite_inputs, follow, normalize_hidden, representative
+
+# Fewer rows say nothing about their noise, and are taken as exact.
+FEWEST_ROWS = 10
+
+
+def effective_rows(weight: np.ndarray) -> float:
+    """Kish's effective sample size, (sum w)^2 / sum w^2.
+
+    A few rows that outweigh all others only pin the curve there, and leave the others their say. So
+    no weight counts for more than the tenth largest.
+    """
+    capped = np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0])
+    return float(capped.sum() ** 2 / (capped**2).sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class Supervised:
+    """A `LeastSquares` problem. Rows are in float64, with weights that add up to 1."""
+
+    rows: Rows
+    loss: Loss
+    unit: np.ndarray
+    sparsity: float = 0.0
+    validation: Rows | None = None
+
+    @functools.cached_property
+    def points(self) -> np.ndarray:
+        """The rows on which knots follow the hidden values."""
+        return representative(self.rows.x, 8000)
+
+    @functools.cached_property
+    def count(self) -> float:
+        rows = effective_rows(self.rows.weight) if len(self.rows.x) >= FEWEST_ROWS else np.inf
+        return rows * self.loss.freedom(len(self.unit))
+
+    def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
+        network, seen = follow(network, self.points, round_.grid, round_.move)
+        network = normalize_hidden(network, seen)
+        return network, penalties(network, seen, self.sparsity, round_.smoothness)[0]
+
+    def measure(self, network: Network, outputs: np.ndarray, rows: Rows, price: bool = True) -> Measure:
+        arguments, scatter = (outputs, rows.y, self.unit), None
+        with np.errstate(all="ignore"):
+            loss, reported = (rows.weight @ of(*arguments) for of in (self.loss.per_row, self.loss.reported))
+            if self.loss.regression:
+                scatter = rows.weight @ (self.loss.errors(*arguments) ** 2).mean(1)
+        if not (price and self.sparsity and np.isfinite(loss)):
+            return Measure(loss, reported, scatter)
+        seen = finite_inputs(network, self.points)
+        return Measure(loss, reported, scatter, penalties(network, seen, self.sparsity, 0)[1])
+
+    def validate(self, network: Network) -> Measure | None:
+        if (rows := self.validation) is None:
+            return None
+        return self.measure(network, activations(network, rows.x)[0], rows, price=False)
+
+    def objective(self, network: Network, extras: Any) -> "_Objective":
+        return _Objective(self, network)
+
+    def fewer(self, rows: int) -> "Supervised":
+        if len(self.rows.x) <= rows:
+            return self
+        some = np.random.default_rng(0).permutation(len(self.rows.x))[:rows]
+        return dataclasses.replace(self, rows=self.rows.pick(some))
+
+
+class _Objective(Linearization):
+    def __init__(self, problem: Supervised, network: Network) -> None:
+        super().__init__(network, problem.rows, problem.loss, problem.unit)
+        self._problem, self.start = problem, self.pack(network)
+
+    @property
+    def layout(self) -> Layout:
+        return self
+
+    def measure(self, point: np.ndarray) -> Measure:
+        return self._problem.measure(self.unpack(point), self.outputs(point), self._problem.rows)
+
+    def extras(self, point: np.ndarray) -> None:
+        """A table has no unknowns of its own."""

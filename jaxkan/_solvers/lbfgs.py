@@ -1,0 +1,76 @@
+"""Optax's L-BFGS on all rows at once, a round of steps to a compiled call."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxkan._arrays import cast, to_host
+from jaxkan._inference import activations
+from jaxkan._model.network import Network
+from jaxkan._problems.feeds import Plan, objective
+from jaxkan._problems.supervised import Supervised
+from jaxkan._programs import compiled
+from jaxkan._solvers.solver import Guess, Report
+
+
+class _Carry(NamedTuple):
+    params: Any
+    memory: Any
+    best: Any
+    lowest: Any
+    stalled: Any  # steps since the lowest value
+    count: Any
+
+
+def _descend(plan: Plan, steps: int, network: Network, *data: Any) -> tuple[Any, Any]:
+    optimizer = optax.lbfgs(memory_size=30)
+
+    def value(params: Any) -> jax.Array:
+        return objective(params, plan, network, *data)[0]
+
+    def step(carry: _Carry) -> _Carry:
+        params, memory, best, lowest, stalled, count = carry
+        current, grad = optax.value_and_grad_from_state(value)(params, state=memory)
+        updates, memory = optimizer.update(grad, memory, params, value=current, grad=grad, value_fn=value)
+        # The line search can accept a step that raises the loss, and nothing in Optax ever stops.
+        kept = optax.tree.where(current < lowest, (params, current, 0), (best, lowest, stalled + 1))
+        return _Carry(optax.apply_updates(params, updates), memory, kept[0], kept[1], kept[2], count + 1)
+
+    params = network.params
+    start = _Carry(params, optimizer.init(params), params, jnp.array(jnp.inf, network.dtype), 0, -1)
+    end = jax.lax.while_loop(lambda carry: (carry.stalled < 3) & (carry.count < steps), step, start)
+    return end.best, end.count
+
+
+class State(NamedTuple):
+    smoothness: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Lbfgs:
+    """Each round starts with an empty memory, since knots and penalties have changed."""
+
+    dtype: np.dtype
+    smoothness: float = 0.0
+    stretch: int = 100
+
+    def init(self, problem: Supervised, networks: Sequence[Network]) -> State:
+        return State(self.smoothness)
+
+    def loosened(self, state: State) -> None:
+        """Its smoothness is the user's."""
+
+    def step(
+        self, state: State, problem: Supervised, guesses: Sequence[Guess], steps: int
+    ) -> tuple[State, list[Report]]:
+        ((network, extras, terms),), plan = guesses, Plan(problem.loss)
+        arguments = cast((network, problem.unit, problem.rows, terms), self.dtype)
+        params, count = compiled(_descend, plan)(plan, steps, *arguments)
+        network = network.with_params(to_host(params))
+        measure = problem.measure(network, activations(network, arguments[2].x)[0], problem.rows)
+        return state, [Report(network, extras, int(count), measure, problem.validate(network), measure.loss)]

@@ -1,1 +1,0 @@
-"""`fit`: its losses, penalties, data sources and solvers."""
