@@ -156,7 +156,8 @@ def drive(
     Whatever stops it, the last snapshot is saved to the `folder` of checkpoints. SIGTERM then takes
     the course that it would have taken.
     """
-    at, error = next(snapshots), None
+    at = next(snapshots)
+    error: BaseException | None = None
     signals: list[int] = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
     with _progress_bar(progress) as show, _deferred(signals) as caught:
         try:

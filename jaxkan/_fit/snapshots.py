@@ -68,7 +68,7 @@ def decode(content: bytes, first: Snapshot) -> Snapshot:
         # NumPy reads a type that it lacks, such as bfloat16, as plain bytes.
         pairs = zip(map(arrays.__getitem__, entry["state"]), like, strict=True)
         leaves = [array.view(old.dtype) if hasattr(old, "dtype") else array.item() for array, old in pairs]
-        return Team(tuple(runs), structure.unflatten(leaves), *entry["pace"])
+        return Team(tuple(runs), jax.tree.unflatten(structure, leaves), *entry["pace"])
 
     return Snapshot(tuple(index["position"]), tuple(map(team, index["teams"])))
 
@@ -86,7 +86,9 @@ def read_version_1(folder: Path, step: int, first: Snapshot, unit: np.ndarray, v
         found = reader.restore(
             shutil.copytree(folder / "arrays", Path(scratch, "arrays")), restore_args=whole
         )
-    stacked, moments, _, kept = structure.unflatten([found.get(f"{n:06}", a) for n, a in enumerate(like)])
+    stacked, moments, _, kept = jax.tree.unflatten(
+        structure, [found.get(f"{n:06}", a) for n, a in enumerate(like)]
+    )
     records, size, resumed = json.loads((folder / "past/metadata").read_text()), np.mean(unit**2), []
     for n, (run, (score, status, past)) in enumerate(zip(runs, records["records"], strict=True)):
         checks = tuple(Check(at, grid, size * loss, size * held_out) for at, grid, loss, held_out in past)

@@ -198,7 +198,7 @@ class Sampler:
         partial = function if isinstance(function, jax.tree_util.Partial) else jax.tree_util.Partial(function)
         (self._arguments, structure), self._seed, self._dtype = jax.tree.flatten(partial), seed, network.dtype
         if structure not in known:
-            plain = Traced(lambda arguments, key: structure.unflatten(arguments)(key))
+            plain = Traced(lambda arguments, key: jax.tree.unflatten(structure, arguments)(key))
             use = functools.partial(drawn, plain)
             known[structure] = Traced.of(plain.value, use, self._arguments, self._keys(0, 1)[0])
         self.draw = known[structure]

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks, _sharding
-from jaxkan._arrays import Array, cast
+from jaxkan._arrays import Array, cast, namespace
 from jaxkan._kernels import Settings
 from jaxkan._model.forward import forward
 from jaxkan._model.functions import BASES
@@ -134,7 +134,7 @@ class KANLayer(nnx.Module):
     def _arrays(self) -> Layer:
         variables = self.weight, self.bias, self.knots, self.scaling, self.mask, self.constants
         weight, bias, knots, scaling, mask, constants = (v if v is None else v.get_value() for v in variables)
-        bias = np.zeros(weight.shape[:-2], weight.dtype) if bias is None else bias
+        bias = np.zeros(self.weight.shape[:-2], self.weight.dtype) if bias is None else bias
         statics = self.settings, self.products, self.terms, self.use_bias
         return Layer(weight, bias, knots, scaling, mask, constants, *statics)
 
@@ -244,7 +244,7 @@ def _record(layer: Layer, origin: Origin | None) -> Array:
         return np.full(2, -1, np.float32)
     layer = jax.tree.map(_concrete, layer)
     weights, knots = checksum(layer.weight, layer.bias, layer.scaling), checksum(layer.knots)
-    return weights * np.float32([1, 0]) + (-1 if origin.own_knots else knots) * np.float32([0, 1])
+    return namespace(weights, knots).stack([weights, np.float32(-1) if origin.own_knots else knots])
 
 
 def origin(model: KAN | KANLayer) -> Origin:

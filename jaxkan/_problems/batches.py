@@ -56,7 +56,7 @@ class Schedule:
 def _stacked(plan: Plan, trees: Sequence[Any]) -> Any:
     """Trees with a member axis, joined along it. The last is repeated until the devices divide them."""
     spare = -len(trees) % plan.mesh.size if plan.mesh is not None and plan.split_members else 0
-    trees = [*trees, *trees[-1:] * spare]
+    trees = [*trees, *[trees[-1]] * spare]
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
 
 
@@ -102,7 +102,9 @@ class Batches:
     def take(self, stacked: Network) -> list[Network]:
         """Each member's network, copied to the host, since the next step overwrites it on the devices."""
         leaves, structure = jax.tree.flatten(_sharding.fetch(stacked))
-        networks = [structure.unflatten([a[n].copy() for a in leaves]) for n in range(len(self.sources))]
+        networks = [
+            jax.tree.unflatten(structure, [a[n].copy() for a in leaves]) for n in range(len(self.sources))
+        ]
         self._placed = networks, stacked
         return networks
 

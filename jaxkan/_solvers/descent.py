@@ -133,7 +133,8 @@ class Descent:
         if now == schedule.stage_span(now)[0] or any(type(a) is np.ndarray for a in jax.tree.leaves(moments)):
             like = compiled(initial_moments, plan).eval_shape(plan, network)
             moments = problem.place(jax.tree.map(_carried, _sharding.fetch(moments), like))
-        run, sums = compiled(train, plan, donate=(1, 2)), []
+        run = compiled(train, plan, donate=(1, 2))
+        sums: list[Any] = []
         for feed, count in problem.feeds(now, now + steps):
             rates = optimizers.rates(self.peak, now + np.arange(schedule.capacity), schedule.total)
             *carried, totals = run(
