@@ -168,10 +168,13 @@ def edge(network: Network, address: Any) -> tuple[int, int, int]:
 
 
 def feature_names(network: Network, names: Any, x: Any) -> list[str]:
-    """One name for each column: those given, a DataFrame's, or x0, x1 and so on."""
-    if names is None:
-        names = getattr(x, "columns", None)
-        names = names if names is not None and all(isinstance(name, str) for name in names) else None
+    """One name for each of the model's columns: those given, its own, a DataFrame's, or x0, x1 and so on."""
+    if names is not None:
+        in_model_order(network, x, "`names` could follow either")
+    else:
+        known = [found for found in (network.feature_names, column_names(x)) if found]
+        # A label such as 2019 would read as a number in a formula.
+        names = next((found for found in known if not any(map(str.isdigit, found))), None)
     if names is None:
         return [f"x{n}" for n in range(network.in_features)]
     listed = [names] if isinstance(names, str) else [str(name) for name in names]

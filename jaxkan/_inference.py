@@ -100,7 +100,7 @@ def predict(model: KAN | KANLayer, x: Any, *, mesh: Mesh | None = None) -> np.nd
         A NumPy array (n, out_features). A classifier's outputs are logits.
     """
     network = to_network(model)
-    x = _checks.numbers("x", x)
+    x = _checks.numbers("x", _checks.by_name(network, x))
     flat = _checks.table(network, x)
     result = np.empty((len(flat), network.out_features), network.dtype)
     at = 0

@@ -92,7 +92,7 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
     Args:
         model: The model.
         x: Typical inputs, (n, in_features).
-        names: A name for each column. The default is a DataFrame's, or x0, x1 and so on.
+        names: A name for each column. The default is the model's own or a DataFrame's, or x0, x1 and so on.
         ax: Matplotlib axes to draw in.
 
     Returns:

@@ -152,4 +152,5 @@ def attribute(model: KAN | KANLayer, x: Any) -> Attribution:
         An `Attribution`, with `.inputs`, `.edges` and `.nodes`.
     """
     network = to_network(model)
+    _checks.in_model_order(network, x, "the scores could follow either")
     return scores(network, edge_moments(network, _checks.rows(network, x)))

@@ -39,6 +39,8 @@ def _evaluate(network: Network, x: np.ndarray) -> np.ndarray:
 class Formula:
     """What `to_formula` returns. Call it on rows (n, in_features) for (n, out_features), in float64.
 
+    A DataFrame's columns are matched by the names that they had in training, or else by `names`.
+
     Attributes:
         model: The formula as a `KAN`, to save, plot or train on.
         names: The columns' names.
@@ -59,7 +61,11 @@ class Formula:
         return cls(network, model, tuple(names), value**0.5 if loss.kind == "mse" else value)
 
     def __call__(self, x: Any) -> np.ndarray:
-        rows = _checks.finite("x", _checks.table(self._network, x), np.float64)
+        network, found = self._network, set(_checks.column_names(x) or ())
+        trained_on = network.feature_names
+        if found.issuperset(self.names) and not (trained_on and found.issuperset(trained_on)):
+            network = network.replace(feature_names=self.names)
+        rows = _checks.finite("x", _checks.table(network, x), np.float64)
         outputs = _evaluate(self._network, rows)
         return outputs.reshape(*np.shape(x)[:-1], outputs.shape[1]) if np.ndim(x) > 2 else outputs
 

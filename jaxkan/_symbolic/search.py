@@ -225,7 +225,7 @@ def to_formula(
         x: (n, in_features).
         y: The targets, as in `fit`.
         library: Names and `Function`s. The default is all the built-in ones.
-        names: A name for each column. The default is a DataFrame's, or x0, x1 and so on.
+        names: A name for each column. The default is the model's own or a DataFrame's, or x0, x1 and so on.
         loss: "mse", "binary" or "multiclass". With the last two, the expressions are logits.
         terms: The most terms on an edge. Those after the first are lines and sines.
         simplicity: The price of complexity, where 1 is the Bayesian information criterion's.
@@ -246,6 +246,9 @@ def to_formula(
         raise ValueError(
             f"The model has {count:,} splines, over the limit of {MAX_EDGES:,} for a formula: prune it."
         )
+    # The formula matches later DataFrames to the names that its columns are known by.
+    known = network.feature_names or _checks.column_names(x) or (None if names is None else tuple(labels))
+    x = _checks.by_name(network, x)
     narrow = np.float32 in (np.asarray(x).dtype, np.asarray(y).dtype)
     x = _checks.rows(network, x)
     y = kind.targets(y, len(x), network.out_features, np.float64)
@@ -275,4 +278,5 @@ def to_formula(
         more = _sample(snapped, every, max(int(_FINAL_WORK / 10 / _work(snapped, 1000) * 1000), len(rows.x)))
         steps = int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150))
         snapped = search.refit(snapped, more, steps)[0]
+    snapped = snapped.replace(feature_names=known)
     return Formula.measured(snapped, to_model(snapped, dtype), labels, every, kind)
