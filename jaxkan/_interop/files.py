@@ -16,6 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxkan import _checks
+from jaxkan._interop.guards import guarded_by_name
 from jaxkan._kernels import Settings
 from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
 from jaxkan._model.initial import Origin
@@ -178,9 +179,10 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
     weight, bias, knots, scaling, mask, constants = arrays
     terms = []
     for i, o, name, built_in in entry["terms"]:
-        if not built_in and name not in own:
+        function = find_function(name) if built_in else own.get(name) or guarded_by_name(name)
+        if function is None:
             raise _MissingFunctionError(name)
-        terms.append(Term(i, o, find_function(name) if built_in else own[name]))
+        terms.append(Term(i, o, function))
     degree = _checks.integer("degree", entry["degree"], 1, 5)
     settings = Settings.of(degree, BASES[entry["base"]].name, entry["dtype"], entry["precision"])
     products = tuple(_checks.integer("an arity", arity, 2) for arity in entry["products"])

@@ -37,8 +37,9 @@ def test_a_class_of_the_users_is_not_taken_for_torchs(tmp_path):
 
 
 @pytest.mark.parametrize("y_th", [10.0, 1000.0])
-def test_singularity_avoiding_gives_pykans_outputs(y_th):
-    model = jaxkan.from_pykan(DATA / "guarded", singularity_avoiding=True, y_th=y_th)
+def test_singularity_avoiding_gives_pykans_outputs_also_once_saved(y_th, tmp_path):
+    jaxkan.save(jaxkan.from_pykan(DATA / "guarded", singularity_avoiding=True, y_th=y_th), tmp_path / "m")
+    model = jaxkan.load(tmp_path / "m")
     outputs, slopes = jax.jvp(model, (X.astype(np.float32),), (np.ones(X.shape, np.float32),))
     # A model holds the argument of arcsin 1e-7 inside its domain, which is 5e-4 in its value.
     np.testing.assert_allclose(outputs, PYKAN[str(y_th)], rtol=1e-4, atol=1e-3)
