@@ -1,5 +1,6 @@
 """scikit-learn estimators: `KANRegressor` and `KANClassifier`."""
 
+import inspect
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,18 +11,24 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks
+from jaxkan._estimators.choice import Design, choose
+from jaxkan._estimators.repeats import observations
+from jaxkan._estimators.warps import find_warps, on_raw_columns, warped
 from jaxkan._fit.fit import fit
 from jaxkan._inference import activations, fits_host, predict
 from jaxkan._interop.files import load, save
 from jaxkan._model.modules import KAN, Width, to_network
-from jaxkan._problems.losses import find_loss
+from jaxkan._problems.losses import Rows, find_loss
 from jaxkan._problems.losses.logistic import log_softmax
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-    from sklearn.utils import check_random_state
+    from sklearn.utils import check_array, check_consistent_length, check_random_state
+    from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+    from jaxkan._estimators.encoding import Encoding, as_table, coded, find_levels, fit_encodings
 except ImportError as error:
     raise ImportError(
         'jaxkan.sklearn needs scikit-learn: install the "sklearn" extra, or run pip install scikit-learn.'
@@ -29,9 +36,18 @@ except ImportError as error:
 
 __all__ = ["KANClassifier", "KANRegressor"]
 
-_FEWEST_TO_COMPARE, _MOST_TO_COMPARE = 50, 16_000
 # Data whose range float32 cuts into fewer steps, as with timestamps, gets a float64 model.
 _LEAST_RESOLUTION = 2000
+_OPTIONS_OF_FIT = (
+    "grids",
+    "optimizer",
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "sparsity",
+    "smoothness",
+    "restarts",
+)
 
 
 def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
@@ -43,20 +59,6 @@ def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
         return predict(model, x).astype(np.float64)
 
 
-def _canonical(x: np.ndarray, y: np.ndarray, weight: Any) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The rows in an order of their own, with small whole weights as repeats, as scikit-learn has it."""
-    index = np.arange(len(x))
-    if weight is not None:
-        weight = _checks.weights(weight, len(x))
-        if (weight % 1 == 0).all() and weight.sum() <= 10 * len(x):
-            index, weight = np.repeat(index, weight.astype(int)), None
-        else:
-            index = index[weight > 0]
-    mixed = (x[index] * np.random.default_rng(0).random(x.shape[1])).sum(1)
-    index = index[np.lexsort((y[index].reshape(len(index), -1).sum(1), mixed))]
-    return x[index], y[index], None if weight is None else weight[index]
-
-
 class _Estimator(BaseEstimator):
     def __init__(
         self,
@@ -64,6 +66,8 @@ class _Estimator(BaseEstimator):
         *,
         grid: int = 5,
         degree: int = 3,
+        loss: Any = "auto",
+        categorical_features: Any = None,
         grids: Sequence[int] | None = None,
         optimizer: Any = "auto",
         epochs: int | None = None,
@@ -78,84 +82,138 @@ class _Estimator(BaseEstimator):
         self.optimizer, self.epochs, self.batch_size = optimizer, epochs, batch_size
         self.learning_rate, self.sparsity, self.smoothness = learning_rate, sparsity, smoothness
         self.restarts, self.random_state = restarts, random_state
+        self.loss, self.categorical_features = loss, categorical_features
 
-    def _fit(self, x: np.ndarray, y: np.ndarray, sample_weight: Any, loss: str, outputs: int) -> Self:
-        x, y, weight = _canonical(x, y, sample_weight)
-        seed = int(check_random_state(self.random_state).randint(2**31))
-        own = "hidden", "grid", "degree", "random_state"
-        options = {name: value for name, value in self.get_params(deep=False).items() if name not in own}
+    def _read(self, X: Any, y: Any) -> np.ndarray:
+        """The training table, coded. Notes its columns and their levels."""
+        table = as_table(X)
+        validate_data(self, table, y, skip_check_array=True)
+        self._levels = find_levels(table, self.categorical_features, self._names())
+        x = coded(table, self._levels, self)
+        check_consistent_length(x, y)
+        return x
 
-        options |= {"loss": loss, "seed": seed, "progress": False}
-        wide = bool(min(_checks.resolution(data, np.float32).min() for data in (x, y)) < _LEAST_RESOLUTION)
+    def _names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)]))
 
-        def train(hidden: Sequence[Any], rows: Any) -> Any:
-            widths, dtype = [x.shape[1], *hidden, outputs], np.float64 if wide else np.float32
-            some = None if weight is None else weight[rows]
-            with jax.enable_x64(wide):
-                model = KAN(widths, self.grid, self.degree, rngs=nnx.Rngs(seed), param_dtype=dtype)
-                return fit(model, x[rows], y[rows], sample_weight=some, **options)
+    def _loss(self, names: Sequence[str]) -> Any:
+        """The loss to train with, if it is a function or one of `names`, whose first is the default."""
+        if not callable(self.loss) and self.loss not in ("auto", *names):
+            raise ValueError(
+                f"loss must be one of auto, {', '.join(names)} or a function, but is {self.loss!r}."
+            )
+        return names[0] if self.loss == "auto" else self.loss
 
-        hidden: Sequence[Any] = () if isinstance(self.hidden, str) else self.hidden
-        if not isinstance(self.hidden, tuple | list | np.ndarray) and self.hidden != "auto":
+    def _fit(self, table: np.ndarray, y: np.ndarray, weight: np.ndarray, loss: Any, outputs: int) -> Self:
+        """Train on a coded table. `y` is float64 for values, and integers for class numbers."""
+        automatic = isinstance(self.hidden, str) and self.hidden == "auto"
+        if not (automatic or isinstance(self.hidden, tuple | list | np.ndarray)):
             raise ValueError(
                 f"hidden must be 'auto' or the hidden widths, as in (8,), but is {self.hidden!r}."
             )
-        if isinstance(self.hidden, str) and len(x) >= _FEWEST_TO_COMPARE and x.shape[1] > 1:
-            order = np.random.default_rng(seed).permutation(len(x))[:_MOST_TO_COMPARE]
-            test, rest = np.split(order, [len(order) // 4])
-            deep = (min(max(4, len(x) // 200, 2 * outputs), 2 * x.shape[1] + outputs, max(32, outputs)),)
-            targets = y[test].reshape(len(test), -1)
-            flat, layered = (
-                find_loss(loss).per_row(_outputs(train(h, rest).model, x[test]), targets) for h in ((), deep)
+        seed, columns = int(check_random_state(self.random_state).randint(2**31)), y.reshape(len(y), -1)
+        targets = np.eye(outputs)[y] if y.dtype.kind == "i" and outputs > 1 else columns
+        encodings, x = fit_encodings(table, targets, weight, self._levels, self._names(), seed)
+        # A column's first input is the column itself, with its gaps filled.
+        firsts = np.cumsum([0, *(len(encoding.names) for encoding in encodings)]).tolist()
+        warps = {firsts[n]: warp for n, warp in find_warps(table).items() if n not in self._levels}
+        options = {name: getattr(self, name) for name in _OPTIONS_OF_FIT}
+        options |= {"loss": loss, "seed": seed, "progress": False}
+        wide = bool(min(_checks.resolution(data, np.float32).min() for data in (x, y)) < _LEAST_RESOLUTION)
+        dtype = np.float64 if wide else np.float32
+
+        def train(design: Design, rows: Any) -> tuple[KAN, dict[str, np.ndarray]]:
+            widths, inputs = (
+                [x.shape[1], *design.hidden, outputs],
+                warped(x[rows], warps if design.warped else {}),
             )
-            gain = (flat - layered) * (1 if weight is None else weight[test])
-            hidden = deep if gain.mean() > 1.5 * gain.std() / np.sqrt(len(gain)) else ()
-        result = train(list(hidden), slice(None))
-        self.model_, self.history_ = result.model, result.history
+            model = KAN(widths, self.grid, self.degree, rngs=nnx.Rngs(seed), param_dtype=dtype)
+            result = fit(
+                model, inputs, y[rows], sample_weight=weight[rows] if np.ptp(weight) else None, **options
+            )
+            return on_raw_columns(result.model, warps) if design.warped else result.model, result.history
+
+        def losses(design: Design, rest: np.ndarray, test: np.ndarray) -> np.ndarray:
+            measure = find_loss(loss)
+            unit = measure.scales(
+                Rows(x[rest], columns[rest], weight[rest] / weight[rest].sum()), outputs
+            ).unit
+            return np.asarray(measure.per_row(_outputs(train(design, rest)[0], x[test]), columns[test], unit))
+
+        with jax.enable_x64(wide):
+            hidden = None if automatic else tuple(self.hidden)
+            design = choose(losses, hidden, bool(warps), weight, (x.shape[1], outputs), seed)
+            self.model_, self.history_ = train(design, slice(None))
+        self._encodings = encodings
+        names = [name for encoding in encodings for name in encoding.names]
+        if hasattr(self, "feature_names_in_") or names != self._names():
+            self.model_.feature_names = tuple(names)
         return self
 
-    def _raw(self, x: Any) -> np.ndarray:
+    def model_inputs(self, X: Any) -> np.ndarray:
+        """The table as `model_` takes it. A table of numbers with no gaps in training stays as it is."""
         check_is_fitted(self)
-        return _outputs(self.model_, validate_data(self, x, reset=False, dtype=np.float64))
+        table = as_table(X)
+        validate_data(self, table, reset=False, skip_check_array=True)
+        x = coded(table, self._levels, self)
+        return np.hstack([encoding(values) for encoding, values in zip(self._encodings, x.T, strict=True)])
+
+    def _raw(self, x: Any) -> np.ndarray:
+        inputs = _checks.finite("X", self.model_inputs(x), np.float64)
+        return _outputs(self.model_, inputs)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        # As a model file, which later releases promise to open.
+        # A model file and plain tuples, which later releases promise to open.
         state = dict(super().__getstate__())
         if "model_" in state:
+            state["_encodings"] = [tuple(encoding) for encoding in self._encodings]
             with tempfile.TemporaryDirectory() as folder:
                 save(state["model_"], path := Path(folder, "model"))
                 state["model_"] = path.read_bytes()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        # Release 0.1.0 had fewer arguments, and took only numbers with no gaps.
+        arguments = inspect.signature(type(self)).parameters.values()
+        super().__setstate__({a.name: a.default for a in arguments if a.default is not a.empty} | state)
         if "model_" in state:
+            stored = state.get("_encodings", [([name], np.nan) for name in self._names()])
+            self._levels, self._encodings = state.get("_levels", {}), [Encoding(*entry) for entry in stored]
             with tempfile.TemporaryDirectory() as folder, jax.enable_x64():
                 (path := Path(folder, "model")).write_bytes(state["model_"])
                 self.model_ = load(path)
 
 
 class KANRegressor(RegressorMixin, _Estimator):
-    """Regression by a KAN, on one output or several. The data need no scaling.
+    """Regression by a KAN, on one output or several. The data need no scaling, and may have gaps.
 
     Args:
         hidden: The hidden widths; () gives an additive model. "auto" takes one hidden layer if
             that beats the additive model clearly on a held-out quarter of the rows.
         grid, degree: As in `jaxkan.KAN`.
+        loss: "mse", which "auto" means; "huber", for targets with outliers; or a function as in `jaxkan.fit`.
+        categorical_features: Columns of numbers that are categories: names, numbers or a mask. Columns
+            of text or of a category type need no mention.
         grids, optimizer, epochs, batch_size, learning_rate, sparsity, smoothness, restarts: As in
             `jaxkan.fit`.
         random_state: A seed, a `numpy.random.RandomState`, or None for a new one each time.
 
     Attributes:
-        model_: The fitted `jaxkan.KAN`, for `plot`, `prune` and `to_formula`. It is float32, unless
-            a column's offset needs float64; those verbs then need JAX's x64 mode.
+        model_: The fitted `jaxkan.KAN`, for `plot`, `prune` and `to_formula`, on the rows that
+            `model_inputs` gives. It is float32, unless a column's offset needs float64; those verbs then
+            need JAX's x64 mode.
         history_: The history of its training.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, y_numeric=True)
+        x, y = self._read(X, y), check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         self._one_target = y.ndim == 1
-        return self._fit(x, y.astype(np.float64), sample_weight, "mse", 1 if y.ndim == 1 else y.shape[1])
+        return self._fit(*observations(x, y, sample_weight), self._loss(("mse", "huber")), y[0].size)
 
     def predict(self, X: Any) -> np.ndarray:
         outputs = self._raw(X)
@@ -168,15 +226,55 @@ class KANRegressor(RegressorMixin, _Estimator):
 
 
 class KANClassifier(ClassifierMixin, _Estimator):
-    """Classification by a KAN, with the arguments and attributes of `KANRegressor`, and `classes_`."""
+    """Classification by a KAN, with the arguments and attributes of `KANRegressor`, and `classes_`.
+
+    Args:
+        loss: "log_loss", which "auto" means, or a function of the logits and the class numbers.
+        class_weight: A dictionary from class to weight, or "balanced", which gives each class the
+            same total. It multiplies `sample_weight`.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[Width] | str = "auto",
+        *,
+        grid: int = 5,
+        degree: int = 3,
+        loss: Any = "auto",
+        class_weight: Any = None,
+        categorical_features: Any = None,
+        grids: Sequence[int] | None = None,
+        optimizer: Any = "auto",
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        sparsity: float = 0.0,
+        smoothness: float | None = None,
+        restarts: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        # scikit-learn reads an estimator's arguments from its own signature, so they are listed again.
+        given = locals()
+        super().__init__(**{name: given[name] for name in _Estimator._get_param_names()})
+        self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=np.float64)
+        x = self._read(X, y)
+        y = column_or_1d(check_array(y, dtype=None, ensure_2d=False, input_name="y"), warn=True)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if (count := len(self.classes_)) < 2:
             raise ValueError(f"y holds one class, {self.classes_[0]!r}, but a classifier needs two or more.")
-        return self._fit(x, labels, sample_weight, *(("binary", 1) if count == 2 else ("multiclass", count)))
+        x, labels, weight = observations(x, labels, sample_weight)
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            weight = weight / np.bincount(labels, weight)[labels]
+        else:
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            weight = _checks.weights(weight * factors[labels], len(x))
+        loss = self._loss(("log_loss",))
+        loss = loss if callable(loss) else "binary" if count == 2 else "multiclass"
+        kept = weight > 0
+        return self._fit(x[kept], labels[kept], weight[kept], loss, 1 if count == 2 else count)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Logits: (n,) for the second of two classes, else (n, classes)."""

@@ -2,16 +2,21 @@
 
 Scores are R2 or accuracy over the same five shuffled folds. The baselines get standardised data, and
 jaxkan gets it raw. The noisy Friedman set has few rows and much noise, to show any overfitting.
+On the tables of benchmarks/messy_tables.py the baseline is gradient boosting, and both get them raw.
 """
 
 import argparse
 from typing import Any
 
+import numpy as np
+
 from benchmarks import trials
+from benchmarks.messy_tables import TABLES
 from benchmarks.report import Bars, Check, Report, Table
 from benchmarks.trials import Trial
 
 MODELS = ("ours", "linear", "mlp")
+MESSY_MODELS, MESSY_ROWS = ("ours", "boosting"), 3000
 MARGIN = 0.02
 
 add_arguments = trials.add_arguments
@@ -33,31 +38,45 @@ def _data_sets() -> dict[str, tuple[Any, Any, bool]]:
     }
 
 
+def _trials(seed: int) -> list[Trial]:
+    clean = [
+        Trial(who, case, seed, "score", {"x": x, "y": y, "classes": classes, "seed": seed})
+        for case, (x, y, classes) in _data_sets().items()
+        for who in MODELS
+    ]
+    return clean + [
+        Trial(
+            who, case, seed, "score", draw(np.random.default_rng(seed), MESSY_ROWS)._asdict() | {"seed": seed}
+        )
+        for case, draw in TABLES.items()
+        for who in MESSY_MODELS
+    ]
+
+
 def run(args: argparse.Namespace) -> Report:
-    results = trials.collect(
-        args,
-        [
-            Trial(who, case, seed, "score", {"x": x, "y": y, "classes": classes, "seed": seed})
-            for case, (x, y, classes) in _data_sets().items()
-            for seed in args.seeds or (0,)
-            for who in MODELS
-        ],
-    )
+    results = trials.collect(args, [trial for seed in args.seeds or (0,) for trial in _trials(seed)])
 
     def score(who: str, case: str) -> float | None:
         succeeded = all(outcome.ok for outcome in results.of(who, case))
         return results.median(who, case, "score") if succeeded else None
 
-    rows, checks = [], []
-    for case in results.cases:
-        ours, *baselines = (score(who, case) for who in MODELS)
-        best = None if None in baselines else max(trials.known(baselines))
-        gap = None if ours is None or best is None else ours - best
-        rows.append((case, ours, *baselines, *(results.median(who, case, "seconds") for who in MODELS)))
-        checks.append(Check(f"{case}: our score less the better baseline's", gap, at_least=-MARGIN))
-    table = Table("Cross-validated score", ("data", *MODELS, *(f"s, {who}" for who in MODELS)), rows)
-    scores = {who: [score(who, case) for case in results.cases] for who in MODELS}
+    tables, checks = [], []
+    for title, models, messy in (
+        ("Cross-validated score", MODELS, False),
+        ("Messy tables", MESSY_MODELS, True),
+    ):
+        rows = []
+        for case in (case for case in results.cases if (case in TABLES) == messy):
+            ours, *baselines = (score(who, case) for who in models)
+            best = None if None in baselines else max(trials.known(baselines))
+            gap = None if ours is None or best is None else ours - best
+            rows.append((case, ours, *baselines, *(results.median(who, case, "seconds") for who in models)))
+            checks.append(Check(f"{case}: our score less the best baseline's", gap, at_least=-MARGIN))
+        tables.append(Table(title, ("data", *models, *(f"s, {who}" for who in models)), rows))
+    scores = {
+        who: [score(who, case) for case in results.cases] for who in dict.fromkeys(MODELS + MESSY_MODELS)
+    }
     plot = Bars("R2 or accuracy", results.cases, scores, log=False)
     return Report(
-        "Tabular data", [table, results.problems], checks, results.records, [plot], results.versions
+        "Tabular data", [*tables, results.problems], checks, results.records, [plot], results.versions
     )

@@ -94,7 +94,10 @@ def classify(
     return {"seconds": seconds, "accuracy": float(np.mean((jaxkan.predict(model, x_test) > 0) == y_test))}
 
 
-def score(x: np.ndarray, y: np.ndarray, classes: bool, seed: int) -> dict[str, Any]:
+def score(
+    x: np.ndarray, y: np.ndarray, classes: bool, seed: int, categories: Sequence[int] = ()
+) -> dict[str, Any]:
     from jaxkan.sklearn import KANClassifier, KANRegressor
 
-    return cross_validate(KANClassifier() if classes else KANRegressor(), x, y, classes, seed)
+    kind = KANClassifier if classes else KANRegressor
+    return cross_validate(kind(categorical_features=categories), x, y, classes, seed)

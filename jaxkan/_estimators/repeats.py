@@ -1,0 +1,45 @@
+"""What an estimator makes of repeated rows and of weights, which scikit-learn holds to be the same thing.
+
+A copy of a row says nothing new, and must not pass for evidence that there is no noise. So copies merge
+into one row with their total weight. But where the inputs take few values, independent observations
+coincide too, and their number is evidence. Such a table keeps its repeats.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxkan import _checks
+
+# A table counts as discrete if no column has more values than this, and the mean row comes this often.
+_FEW_VALUES, _OFTEN = 8, 4
+# Counts that add up to more are not all spelled out as rows.
+_MOST_REPEATS = 20_000
+
+
+def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each set of equal rows, in an order that their values fix, and each row's set."""
+    canonical = np.ascontiguousarray(np.where(np.isnan(rows), np.inf, rows + 0.0))
+    as_bytes = canonical.view(f"V{canonical[0].nbytes}").ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
+def observations(
+    x: np.ndarray, y: np.ndarray, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows to train on and their positive weights, whatever order and copies they came in."""
+    weight = _checks.weights(1 if sample_weight is None else sample_weight, len(x))
+    x, y, weight = (array[weight > 0] for array in (x, y, weight))
+    first, group = _distinct(np.column_stack([x, y]))
+    counts = np.bincount(group, weight if np.ptp(weight) else None)
+    x, y, copies = x[first], y[first], np.ones(len(first), int)
+    if (counts % 1 == 0).all() and 1 < counts.max() < 2**53:
+        same_x = _distinct(x)[1]
+        # Equal inputs with different targets cannot be copies.
+        if counts[np.bincount(same_x)[same_x] > 1].sum() > counts.sum() / 2:
+            copies = counts = counts // np.gcd.reduce(counts.astype(int))
+        elif counts.mean() >= _OFTEN and all(len(np.unique(column)) <= _FEW_VALUES for column in x.T):
+            copies = counts
+        copies = np.ceil(copies * min(1, max(_MOST_REPEATS, len(group)) / copies.sum())).astype(int)
+    index, weight = np.repeat(np.arange(len(x)), copies), counts / copies
+    return x[index], y[index], weight[index] / weight.max()
