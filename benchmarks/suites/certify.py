@@ -2,7 +2,8 @@
 
 Separable test states are pure products, mixtures of two to four, and states on the PPT boundary. Half of
 the noisy trials are the hardest case: a boundary state measured on just the observables of the witness that
-touches it. Every trial has its own seed.
+touches it. The part "labs" goes through files, from the simulator in `benchmarks.labs`. Every trial has its
+own seed.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,10 +22,11 @@ from pathlib import Path
 import numpy as np
 
 import witness
+from benchmarks import labs
 from benchmarks.report import Check, Report, Table
 from witness.quantum._pauli import OBSERVABLES, TRANSPOSE_SIGNS, to_density, to_paulis
 
-PARTS = ("exact", "noisy", "power", "speed")
+PARTS = ("exact", "noisy", "power", "labs", "speed")
 SHARES = {
     "XX YY ZZ": 22,
     "XX XY YX YY": 17.5,
@@ -45,21 +47,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale", type=float, default=1, help="multiple of the number of trials (default: 1)"
     )
+    parser.add_argument("--seed", type=int, default=0, help="another value draws fresh trials (default: 0)")
 
 
 def run(args: argparse.Namespace) -> Report:
-    rows = []
+    rows: list[tuple[object, ...]] = []
     checks = []
     statuses = ("entangled", "separable", "undecided", "inconsistent")
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
 
         def tally(name: str, trial: Trial, count: int) -> Counter[str]:
-            generators = map(np.random.default_rng, range(max(1, round(count * args.scale))))
+            generators = (
+                np.random.default_rng([args.seed, len(rows), n])
+                for n in range(max(1, round(count * args.scale)))
+            )
             found = Counter(pool.map(trial, generators, chunksize=25))
             rows.append((name, found.total(), *(found[status] for status in statuses)))
             return found
 
-        for name, part in (("exact", _exact), ("noisy", _noisy), ("power", _power)):
+        for name, part in (("exact", _exact), ("noisy", _noisy), ("power", _power), ("labs", _labs)):
             if name in args.only:
                 checks += part(tally)
     if "speed" in args.only:
@@ -106,9 +112,47 @@ def _power(tally: Tally) -> list[Check]:
             Check(f"% proved by {names}", 100 * float(proved.mean()), expected - 0.7, expected + 0.7)
         )
         for row, quick in zip(correlators[:200, witness.columns(names)], proved, strict=False):
-            status = witness.certify(dict(zip(names.split(), row, strict=True))).status
+            status = witness.certify(dict(zip(names.split(), row, strict=True)), exact=True).status
             disagreements += int(quick != (status == "entangled"))
     return [*checks, Check("disagreements of certify with provable, of 1,000", disagreements, at_most=0)]
+
+
+def _labs(tally: Tally) -> list[Check]:
+    false: dict[str, Counter[str]] = defaultdict(Counter)
+    proved: dict[str, Counter[str]] = defaultdict(Counter)
+    unseen: Counter[str] = Counter()
+    for name, form in labs.FORMATS.items():
+        for fault in form.shown + form.hidden:
+            found = tally(f"separable; {name}; {fault}", functools.partial(_lab_trial, name, fault, None), 60)
+            werner = tally(f"Werner; {name}; {fault}", functools.partial(_lab_trial, name, fault, 0.8), 20)
+            for key in (name, fault):
+                proved[key] += werner
+                false[key] += found if fault in form.shown else Counter()
+            unseen += found if fault in form.hidden else Counter()
+    checks = []
+    for what, keys in (("format", labs.FORMATS), ("fault", labs.FAULTS)):
+        worst = max(_percent(false[key], "entangled") for key in keys if false[key])
+        checks.append(
+            Check(f"% falsely entangled where the file shows the fault, worst {what}", worst, at_most=1)
+        )
+        worst = min(_percent(proved[key], "entangled") for key in keys)
+        checks.append(Check(f"% of Werner files proved, worst {what}", worst, at_least=95))
+    return [
+        *checks,
+        Check("% falsely entangled where the file cannot show the fault", _percent(unseen, "entangled")),
+        Check("false proofs there that do not name the assumption", unseen["unnamed"], at_most=0),
+    ]
+
+
+def _lab_trial(name: str, fault: str, visibility: float | None, rng: Generator) -> str:
+    form = labs.FORMATS[name]
+    rho = labs.werner(visibility) if visibility else labs.separable(rng)
+    with tempfile.TemporaryDirectory() as folder:
+        lab = labs.Lab(rho, fault, rng, form.fewest if visibility else 10)
+        verdict = witness.certify(labs.read(name, lab, Path(folder)))
+    word = {"unequal detectors": "equal detectors", "readout error": "readout"}.get(fault, "steady")
+    silent = not visibility and fault in form.hidden and word not in verdict.reason
+    return "unnamed" if silent and verdict.status == "entangled" else verdict.status
 
 
 def _speed(count: int) -> list[Check]:
@@ -164,7 +208,9 @@ def _subset(rng: Generator, paulis: np.ndarray) -> dict[str, float]:
 
 def _exact_trial(rng: Generator) -> str:
     mixture = np.mean([_product(rng) for _ in range(rng.integers(2, 5))], 0)
-    return witness.certify(_subset(rng, _boundary(rng) if rng.random() < 0.75 else mixture)).status
+    return witness.certify(
+        _subset(rng, _boundary(rng) if rng.random() < 0.75 else mixture), exact=True
+    ).status
 
 
 def _noisy_trial(shots: int, rng: Generator) -> str:
@@ -189,5 +235,5 @@ def _werner_trial(rng: Generator) -> str:
 
 def _complete_trial(rng: Generator) -> str:
     paulis = _mixture(rng, 4)
-    status = witness.certify(to_density(paulis)).status
+    status = witness.certify(to_density(paulis), exact=True).status
     return status if status == ("entangled" if _smallest(paulis) < 0 else "separable") else "wrong"

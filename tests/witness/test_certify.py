@@ -54,7 +54,7 @@ def measured(rng, values, shots):
 
 def photon_means(rho, labels, total):
     kets = {label: np.kron(KETS[label[0]], KETS[label[1]]) for label in labels.split()}
-    return {label: total * max(np.trace(projector(ket) @ rho).real, 0) for label, ket in kets.items()}
+    return {label: round(total * np.trace(projector(ket) @ rho).real) for label, ket in kets.items()}
 
 
 def least_on_products(operator, rng):
@@ -68,7 +68,7 @@ def least_on_products(operator, rng):
 
 
 def test_the_textbook_witness():
-    verdict = certify({"xx": 0.9, "ZZ": 0.8})
+    verdict = certify({"xx": 0.9, "ZZ": 0.8}, exact=True)
     assert verdict.status == "entangled"
     assert verdict.coefficients == pytest.approx({"II": 0.5, "XX": -0.5, "ZZ": -0.5}, abs=1e-6)
     assert (verdict.value, verdict.margin) == pytest.approx((-0.35, 0.35), abs=1e-6)
@@ -116,10 +116,10 @@ def test_complete_exact_data_agrees_with_ppt():
         werner(1 / 3 + 1e-5),
         werner(1 / 3 - 1e-5),
     ]:
-        assert certify(rho).status == ("entangled" if smallest(rho) < 0 else "separable")
+        assert certify(rho, exact=True).status == ("entangled" if smallest(rho) < 0 else "separable")
     for _ in range(10):
-        assert certify(product(rng).astype(np.complex64)).status == "separable"
-        assert certify(boundary(rng)).status == "separable"
+        assert certify(product(rng).astype(np.complex64), exact=True).status == "separable"
+        assert certify(boundary(rng), exact=True).status == "separable"
 
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
@@ -129,7 +129,10 @@ def test_complete_exact_data_agrees_with_ppt():
     st.sets(st.sampled_from(OBSERVABLES), min_size=1),
 )
 def test_no_subset_of_a_separable_state_is_entangled(seed, kind, names):
-    assert certify(named(kind(np.random.default_rng(seed)), names)).status in ("undecided", "separable")
+    assert certify(named(kind(np.random.default_rng(seed)), names), exact=True).status in (
+        "undecided",
+        "separable",
+    )
 
 
 @pytest.mark.parametrize("shots", [1, 20, 10_000])
@@ -168,7 +171,9 @@ def test_one_poor_value_does_not_spoil_the_good_ones():
 
 
 @pytest.mark.parametrize("values", [{"XX": 1.09}, {"XX": 0.71, "XZ": 0.71}, {"XX": 1.09, "ZZ": 0.1}])
-@pytest.mark.parametrize("statistics", [{}, {"errors": 1e-4}, {"errors": 0.03}, {"shots": 10**6}])
+@pytest.mark.parametrize(
+    "statistics", [{"exact": True}, {"errors": 1e-4}, {"errors": 0.03}, {"shots": 10**6}]
+)
 def test_being_unphysical_is_no_evidence(values, statistics):
     assert certify(values, **statistics).status == "undecided"
 
@@ -177,8 +182,12 @@ def test_rounded_or_overscaled_product_states_prove_nothing():
     rng = np.random.default_rng(0)
     for _ in range(15):
         values = to_paulis(product(rng))
-        assert certify(values.round(2)).status == certify(1.09 * values).status == "undecided"
-    assert "rounding exceeds the margin" in str(certify({"XX": 0.34, "YY": -0.34, "ZZ": 0.33}))
+        assert (
+            certify(values.round(2), exact=True).status
+            == certify(1.09 * values, exact=True).status
+            == "undecided"
+        )
+    assert "rounding exceeds the margin" in str(certify({"XX": 0.34, "YY": -0.34, "ZZ": 0.33}, exact=True))
 
 
 def test_far_from_every_state():
@@ -187,15 +196,15 @@ def test_far_from_every_state():
     assert "0.667" in verdict.reason and "sign" in verdict.advice
     assert certify({"XX": 95, "ZZ": 93}, errors=1).status == "inconsistent"
     assert certify({"XX": 1, "YY": 1, "ZZ": 1}, shots=3).status == "undecided"
-    assert certify({"XX": 1.09, "YY": -0.98, "ZZ": 0.98}).status == "entangled"
+    assert certify({"XX": 1.09, "YY": -0.98, "ZZ": 0.98}, exact=True).status == "entangled"
 
 
 def test_separable_needs_all_values_and_room_for_their_errors():
     assert certify(werner(0.2), shots=10_000).status == "separable"
-    assert certify(named(werner(0.2), OBSERVABLES[:14])).status == "undecided"
+    assert certify(named(werner(0.2), OBSERVABLES[:14]), exact=True).status == "undecided"
     # A wrong sign of Y gives a matrix whose partial transpose is positive, though it is no state.
-    assert certify(to_paulis(werner(0.4)) * TRANSPOSE_SIGNS).status == "undecided"
-    margin = certify(werner(0.2)).margin
+    assert certify(to_paulis(werner(0.4)) * TRANSPOSE_SIGNS, exact=True).status == "undecided"
+    margin = certify(werner(0.2), exact=True).margin
     corners = np.random.default_rng(0).choice([-margin, margin], (2000, 15)) + to_paulis(werner(0.2))
     assert 0 <= np.linalg.eigvalsh(to_density(corners * TRANSPOSE_SIGNS)).min() < smallest(werner(0.2)) / 2
 
@@ -217,9 +226,13 @@ def test_the_advised_observable_helps_more_often_than_a_random_one():
     advised = chance = 0
     for _ in range(50):
         rho, names = mixed(rng, 1), list(rng.choice(OBSERVABLES[:9], 3, replace=False))
-        if (verdict := certify(named(rho, names))).status == "undecided":
-            advised += certify(named(rho, [*names, verdict.next_observable])).status == "entangled"
-            chance += certify(named(rho, [*names, rng.choice(verdict.missing)])).status == "entangled"
+        if (verdict := certify(named(rho, names), exact=True)).status == "undecided":
+            advised += (
+                certify(named(rho, [*names, verdict.next_observable]), exact=True).status == "entangled"
+            )
+            chance += (
+                certify(named(rho, [*names, rng.choice(verdict.missing)]), exact=True).status == "entangled"
+            )
     assert advised > 1.5 * chance
 
 
@@ -253,6 +266,39 @@ def test_projectors_that_do_not_fix_the_rate():
     assert certify(witness.from_counts({"HH": 5000, "HV": 0, "DD": 5000, "DA": 0})).status == "undecided"
 
 
+def test_no_statistics_no_proof():
+    verdict = certify({"XX": 0.032, "ZZ": 1.0})
+    assert (verdict.status, verdict.confidence, verdict.operator) == ("undecided", None, None)
+    assert "entangled if every value is right to 0.016" in verdict.reason
+    assert verdict.needed_error == pytest.approx(0.016, abs=1e-6)
+    assert "separable if every value" in certify(werner(0.2)).reason
+    with pytest.raises(ValueError, match="exact is for computed states"):
+        certify({"XX": 1}, shots=10, exact=True)
+
+
+def test_an_error_of_zero_is_no_statistics():
+    verdict = certify({"XX": 0.8, "ZZ": 1}, errors={"XX": 0.1, "ZZ": 0})
+    assert verdict.status == "undecided" and "whose error is 0" in verdict.reason
+    errors = {"XX": 0.01, "YY": 0.01, "ZZ": 0}
+    assert certify({"XX": 0.9, "YY": -0.9, "ZZ": 1}, errors=errors).status == "entangled"
+
+
+def test_objects_are_asked_for_their_dimensions():
+    class Statevector:
+        def dims(self):
+            return (3, 5)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(15) / 15**0.5
+
+    class Qobj:
+        dims = ([3, 3], [1])
+
+    for state in (Statevector(), Qobj()):
+        with pytest.raises(ValueError, match=r"dimensions \(3, "):
+            certify(state)
+
+
 def test_objects_of_other_libraries():
     class Qobj:
         def full(self):
@@ -263,7 +309,7 @@ def test_objects_of_other_libraries():
             return werner(0.9)
 
     for state in (Qobj(), DensityMatrix(), werner(0.9).tolist(), np.array([0, 1, -1, 0]) / 2**0.5):
-        assert np.trace(certify(state).operator @ werner(0.9)).real < 0
+        assert np.trace(certify(state, exact=True).operator @ werner(0.9)).real < 0
 
 
 @pytest.mark.parametrize(
@@ -272,6 +318,7 @@ def test_objects_of_other_libraries():
         (7.5 * np.eye(4), {}, "trace 30"),
         (np.eye(9) / 9, {}, r"shape \(9, 9\)"),
         (np.triu(np.ones((4, 4))) / 4, {}, "not Hermitian"),
+        (np.ones(9) / 3, {}, r"shape \(9,\)"),
         ({}, {}, "empty"),
         ({"XQ": 1}, {}, "'XQ'"),
         ({"XX": np.nan}, {}, "XX is nan"),
@@ -316,7 +363,10 @@ def test_provable_agrees_with_certify(entangled_correlators):
         chosen = rng.choice(9, size, replace=False)
         names = [OBSERVABLES[index] for index in chosen]
         rows = entangled_correlators[rng.choice(5000, 12)]
-        slow = [certify(dict(zip(names, row[chosen], strict=True))).status == "entangled" for row in rows]
+        slow = [
+            certify(dict(zip(names, row[chosen], strict=True)), exact=True).status == "entangled"
+            for row in rows
+        ]
         assert witness.provable(rows, names).tolist() == slow
     products = np.array([to_paulis(product(rng))[:9] for _ in range(500)], np.float32)
     assert not witness.provable(products).any()

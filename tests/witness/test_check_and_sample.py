@@ -22,11 +22,39 @@ def test_one_state(run, tmp_path):
 
 
 def test_a_sweep(run, tmp_path):
-    status, text, _ = run("check data.csv --json --plot sweep.svg", SWEEP)
+    status, text, _ = run("check data.csv --exact --json --plot sweep.svg", SWEEP)
     assert status == 0
     assert [state["status"] for state in json.loads(text)] == ["entangled", "undecided", "inconsistent"]
     assert "name=$a$ [bold" in (tmp_path / "sweep.svg").read_text()
-    assert "1 entangled, 1 undecided, 1 inconsistent" in run("check data.csv", SWEEP)[1]
+    assert "1 entangled, 1 undecided, 1 inconsistent" in run("check data.csv --exact", SWEEP)[1]
+    assert "entangled if every value is right to 0.567" in run("check data.csv", SWEEP)[1]
+
+
+def test_a_plot_replaces_only_its_own_picture(run, tmp_path):
+    (tmp_path / "mine.png").write_text("mine")
+    assert run("check data.csv --plot mine.png")[0] == 2
+    assert (tmp_path / "mine.png").read_text() == "mine"
+    assert run("check data.csv --plot mine.png --force")[0] == run("check data.csv --plot mine.png")[0] == 0
+
+
+def test_the_output_says_how_the_file_was_read(run):
+    data = "tag,pairs,gate (ms),plate\n" + "".join(
+        f"{k},{n},50,7\n"
+        for k, n in zip(
+            ("HH", "HV", "VH", "VV", "DD", "DA", "AD", "AA"), (9000, 20, 20, 9000) * 2, strict=True
+        )
+    )
+    status, _, errors = run("check data.csv", data)
+    assert status == 2 and "'tag', 'pairs', 'gate (ms)', 'plate'" in errors and "--columns" in errors
+    text = " ".join(run("check data.csv --columns setting=tag,rate=pairs,time=gate", data)[1].split())
+    for part in (
+        "entangled",
+        "assuming equal detectors",
+        "rate from 'pairs'",
+        "for 0.05 s",
+        "Not used: 'plate'",
+    ):
+        assert part in text
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,13 @@
+import dataclasses
 import json
 import os
 import random
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
 
 import witness
-
-SHARED = Path(__file__).parents[3] / "shared" / "lab-data"
-PUBLISHED = {
-    "james-2001": "james2001_counts.csv",
-    "kwiat-two-detectors": "bell_psi_data.txt",
-    "kwiat-16-settings": "pythoneval_video.txt",
-    "twin-photons": "counts.csv",
-    "rigetti": "bell-state-tomography.csv",
-}
 
 WITH_ERRORS = [
     "observable,value,error\nXX,0.91,0.02\nZY,-0.85,0.03\n",
@@ -38,11 +30,30 @@ WITH_SHOTS = [
     "# shots: 1000\nXX,0.9\nZZ,0.8\n",
     "XX,ZZ,shots\n0.9,0.8,1000\n",
     '{"XX": 0.9, "ZZ": 0.8, "shots": 1000}',
+    "# 1000 shots per setting\nobservable,value\nXX,0.9\nZZ,0.8\n",
+    "name\tXX\tYY\tZZ\tN\nrun 1\t0.9\t\t0.8\t1000\n",
+    "basis,visibility (%),shots\nDA,90,1000\nHV,80,1000\n",
+    "alpha,beta,E,shots\n45,45,0.9,1000\n0,90,-0.8,1000\n",
+    "setting,expectation,total_counts\n(-1+0j)*X0X1,-0.9,1000\n(1+0j)*Z0Z1,0.8,1000\n",
 ]
 # The first qubit is 0 and the second is mostly +Y, measured as ZY. Bell states would hide order and sign.
 ZERO_PLUS_I = [
     "setting,outcome,counts\nZY,00,90\nZY,01,10\nZY,10,0\nZY,11,0\n",
-    "setting,outcome,counts\nZY,0,90\n,1,10\n",
+    "setting,outcome,counts,shots\nZY,0,90,100\n,1,10,100\n",
+    "basis,p00,p01,p10,p11,N\nZY,0.9,0.1,0,0,100\n",
+    "setting,counts,efficiency\nHR,90,1\nHL,5,0.5\nVR,0,1\nVL,0,0.5\n",
+    "# efficiency: 1, 0.6, 1, 50%\nsetting,counts\nHR,90\nHL,5\nVR,0\nVL,0\n",
+    "setting,counts,accidentals\nHR,97,7\nHL,17,7\nVR,7,7\nVL,7,7\n",
+    "setting,counts (Hz),time\n,,(ms)\nHR,900,100\nHL,100,100\nVR,0,100\nVL,0,100\n",
+    '{"setting": ["HR", "HL", "VR", "VL"], "counts": [90, 10, 0, 0]}',
+    '[{"counts": {"00": 90, "10": 10}, "metadata": {"clbits": [0, 1], "m_idx": [0, 2]}}]',
+    '{"bit_order": "right", "ZY": {"0": 90, "2": 10}}',
+    '{"measurement_states": {"H": [1, 0], "V": [0, 1], "R": [1, "1j"], "L": [1, "-1j"]}, "data": ['
+    '{"basis": ["H", "R"], "counts": [0, 0, 90]}, {"basis": ["H", "L"], "counts": [0, 0, 10]},'
+    '{"basis": ["V", "R"], "counts": [0, 0, 0]}, {"basis": ["V", "L"], "counts": [0, 0, 0]}]}',
+    "tomo_input=[[1,0,0,0,0,90,5,0,0,1,0,0.707,i0.707]];\nconf.Efficiency=[1, 0.5, 1, 1];\n",
+    "tomo_input=[[1,0,0,0,0,90,10,0,0,1,0,1,1j]]\nconf['Efficiency'] = 0\n",
+    "tomo_input=[[2,1e4,1e4,1e4,2e4,91,12,1,2,1,0,1,1j]]\nconf['Window'] = [20, 20, 20, 20]\n",
     "basis,++,+-,-+,--\nzy,90,10,0,0\n",
     "setting,n00,n01,n10,n11\nZY,90,10,0,0\n",
     "setting,counts\nHR,90\nHL,10\nVR,0\nVL,0\n",
@@ -57,6 +68,13 @@ ZERO_PLUS_I = [
     "tomo_input=[[1,0,0,0,0,90,5,0,0,1,0,1,1j]]\nconf['Efficiency'] = [1, 0.5, 1, 1]\n",
     "run 4\n1,0,0,90,1,0,1,0+1i\n1,0,0,10,1,0,1,0-1i\n1,0,0,0,0,1,1,0+1i\n1,0,0,0,0,1,1,0-1i\n",
 ]
+LOOSE = [
+    "setting,counts,singles 1,singles 2,notes\nHH,90,700,800,lamp 2\nHV,10,700,800,\n",
+    "observable,value,error,time\nXX,0.5,0.1,30\nZZ,0.5,0.1,30\n",
+    "setting,rate,time,accidentals,accidentals error,intensity\nHH,90,2,3,1,1.1\nHV,10,2,3,1,0.9\n",
+    '{"temperature": 4, "XX": 0.5, "errors": {"XX": 0.1, "YY": 0.2}, "readout": [0.01, 0.02, 0.03, 0.04]}',
+    '{"shots": 9, "a": {"XX": 0.5, "shots": 20}, "b": {"XX": 0.1, "shots": 30}}',
+]
 SWEEP = "angle,XX,ZZ,error\n0,0.9,0.8,0.01\n45,0.1,,0.02\n"
 
 
@@ -68,17 +86,6 @@ def read(tmp_path):
         return witness.read_measurements(path, **options)
 
     return read
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="the published data sets are not here")
-@pytest.mark.parametrize("name", PUBLISHED)
-def test_published_data(name):
-    (data,) = witness.read_measurements(SHARED / name / PUBLISHED[name], flip_r=name == "james-2001")
-    verdict = witness.certify(data)
-    assert verdict.status == "entangled"
-    assert verdict.values == pytest.approx(
-        json.loads((SHARED / "expected.json").read_text())[name]["pauli"], abs=0.002
-    )
 
 
 @pytest.mark.parametrize("text", WITH_ERRORS)
@@ -102,20 +109,20 @@ def test_counts_keep_the_qubit_order_and_the_sign_of_y(read, text):
 
 def test_options(read):
     assert read(ZERO_PLUS_I[0], bit_order="right")[0].values == pytest.approx({"ZI": 0.8, "IY": 1, "ZY": 0.8})
-    assert read(ZERO_PLUS_I[4], flip_r=True)[0].values["IY"] == pytest.approx(-0.8)
+    assert read('{"HR": 90, "HL": 10, "VR": 0, "VL": 0}', flip_r=True)[0].values["IY"] == pytest.approx(-0.8)
     assert read("XX,0.9", shots=50)[0].shots.tolist() == [50]
-    with pytest.raises(ValueError, match="carry their own statistics"):
+    with pytest.raises(ValueError, match="add up to 100, but its shots are 50"):
         read(ZERO_PLUS_I[0], shots=50)
 
 
 def test_count_dictionaries_without_a_bit_order_give_only_what_does_not_depend_on_it():
     data = witness.from_counts({"ZY": {"00": 90, "10": 10}})
     assert data.values == pytest.approx({"ZY": 0.8})
-    assert any("bit order" in note for note in data.notes)
+    assert any("--bit-order" in note for note in data.notes)
 
 
 def test_single_qubit_values_pool_their_settings():
-    data = witness.from_counts({"ZX": {"++": 30, "-+": 10}, "ZZ": {"++": 60}})
+    data = witness.from_counts({"ZX": {"00": 30, "10": 10}, "ZZ": {"00": 60}}, bit_order="left")
     assert data.values["ZI"] == pytest.approx(0.8)
     assert sorted(data.shots) == [40, 40, 60, 60, 100]
 
@@ -123,8 +130,107 @@ def test_single_qubit_values_pool_their_settings():
 def test_rates_and_exposure(read):
     text = "setting,rate\nHH,45.5\nHV,4.5\nVH,0\nVV,0\n"
     (assumed,), (stated,) = read(text), read(text, exposure=20)
-    assert (assumed.shots[0], stated.shots[0]) == (50, 1000)
-    assert "1 s per setting is assumed" in assumed.notes[0] and "20 s" in stated.notes[0]
+    assert assumed.bare.all() and stated.shots[0] == 1000
+    assert "counted for 20 s" in " ".join(stated.notes)
+    with pytest.raises(ValueError, match="--exposure turns rates into counts"):
+        read(ZERO_PLUS_I[0], exposure=20)
+
+
+@pytest.mark.parametrize(
+    ("column", "option", "total"), [("rate", "exposure", 2000), ("probability", "shots", 1)]
+)
+def test_the_exposure_that_a_verdict_asks_for_is_enough(read, column, option, total):
+    shares = dict(zip(("++", "+-", "-+", "--"), (0.45, 0.05, 0.05, 0.45), strict=True))
+    text = f"setting,outcome,{column}\n" + "".join(
+        f"{setting},{outcome},{total * share}\n"
+        for setting in ("XX", "ZZ")
+        for outcome, share in shares.items()
+    )
+    verdict = witness.certify(read(text)[0])
+    assert verdict.status == "undecided" and f"--{option}" in verdict.advice
+    for factor, status in ((1, "entangled"), (0.7, "undecided")):
+        assert witness.certify(read(text, **{option: factor * verdict.needed_exposure})[0]).status == status
+    assert witness.certify(read(text)[0], exact=True).status == "entangled"
+
+
+def test_a_missing_outcome_is_zero_only_in_dictionaries_of_bit_strings(read):
+    table = "setting,outcome,counts\nXX,00,251\nXX,11,243\nZZ,00,248\nZZ,11,260\n"
+    signs = '{"XX": {"++": 251, "--": 243}, "ZZ": {"++": 248, "--": 260}}'
+    for text in (table, signs, "basis,00,11\nXX,251,243\nZZ,248,260\n"):
+        assert witness.certify(read(text)[0]).status == "undecided"
+    assert witness.certify(read(signs.replace("+", "0").replace("-", "1"))[0]).status == "entangled"
+
+
+def test_columns(read):
+    expected = pytest.approx({"ZI": 1, "IY": 0.8, "ZY": 0.8})
+    body = "1,HR,180,2\n2,HL,10,1\n3,VR,0,1\n4,VL,0,1\n"
+    assert (
+        read("clock,tag,pairs,gate\n" + body, columns="setting=tag,counts=pairs,time=gate")[0].values
+        == expected
+    )
+    assert read(body, columns={"setting": "2", "counts": "3", "time": "4"})[0].values == expected
+    assert read("id,setting,counts,gate\n" + body, columns="time=gate")[0].values == expected
+    nested = '{"v": 3, "log": {"XX": {"m": 0.9, "u": 0.1, "k": 4}}}'
+    (data,) = read(nested, columns="value=m,error=u")
+    assert (data.values, data.errors.tolist()) == ({"XX": 0.9}, [0.1])
+    assert "Not used: 'v', 'k' (by --columns)." in data.notes
+    with pytest.raises(ValueError, match="--columns names 'gait'"):
+        read("id,setting,counts,gate\n" + body, columns="time=gait")
+
+
+def test_qiskits_own_labels_are_told_from_ours_by_the_marginals():
+    # Qubit 1 is 0 and qubit 0 is +. Qiskit writes qubit 0 on the right, in a label as in an outcome.
+    certain = {"ZX": ["00"], "ZZ": ["00", "01"], "XX": ["00", "10"], "XZ": ["00", "01", "10", "11"]}
+    theirs = {label: dict.fromkeys(outcomes, 4000 // len(outcomes)) for label, outcomes in certain.items()}
+    ours = {label: {bits[::-1]: n for bits, n in counts.items()} for label, counts in theirs.items()}
+    for counts in (theirs, ours):
+        values = witness.from_counts(counts, bit_order="qiskit").values
+        assert [values[name] for name in ("ZI", "IX", "XI", "IZ")] == pytest.approx([1, 1, 0, 0])
+    verdict = witness.certify(witness.from_counts(theirs, bit_order="right"))
+    assert verdict.status == "inconsistent" and "swapped bits" in verdict.faults[0]
+
+
+def test_a_pair_in_a_register(read):
+    expected = pytest.approx({"ZI": 1, "IY": 0.8, "ZY": 0.8})
+    counts = {"XYIZ": {"0000": 50, "1000": 40, 0b1100: 10}}
+    assert witness.from_counts(counts, bit_order="qiskit", qubits=(0, 2)).values == expected
+    assert witness.from_counts(counts, bit_order="left", qubits=(3, 1)).values == expected
+    values = "observable,value\nXXX,0.9\nZIY,0.8\n"
+    assert read(values, qubits="0,2")[0].values == {"ZY": 0.8}
+    with pytest.raises(ValueError, match=r"three qubits.*--qubits"):
+        read(values)
+
+
+def test_matrices_workbooks_and_encodings(read, tmp_path):
+    import openpyxl
+
+    ket = np.kron([1, 0], [1, 1j]) / 2**0.5
+    rho = np.outer(ket, ket.conj())
+    np.save(tmp_path / "rho.npy", rho)
+    np.savetxt(tmp_path / "rho.txt", rho, delimiter=",")
+    for content in ((tmp_path / "rho.npy").read_bytes(), (tmp_path / "rho.txt").read_text(), str(rho)):
+        values = read(content)[0].values
+        assert {name: value for name, value in values.items() if value} == pytest.approx(
+            {"ZI": 1, "IY": 1, "ZY": 1}
+        )
+    book = openpyxl.Workbook()
+    for page, value in ((book.active, 0.125), (book.create_sheet("later"), 0.25)):
+        for row in (["observable", "value", "shots"], ["XX", value, 1000]):
+            page.append(row)
+    book.save(tmp_path / "book.xlsx")
+    states = witness.read_measurements(tmp_path / "book.xlsx")
+    assert {data.name: data.values["XX"] for data in states} == {"Sheet": 0.125, "later": 0.25}
+    for encoding in ("utf-16", "cp1252", "utf-8-sig"):
+        assert read("XX = 0.9 ± 0.1".encode(encoding))[0].errors.tolist() == [0.1]
+
+
+def test_kwiats_conf_file_is_found_beside_its_data(tmp_path):
+    (tmp_path / "run_data.txt").write_text("tomo_input=[[1,0,0,0,0,90,5,0,0,1,0,1,1j]]")
+    (tmp_path / "run_conf.txt").write_text("conf['Efficiency'] = [1, 0.5, 1, 1]")
+    (tmp_path / "other.txt").write_text("conf.Crosstalk=[[1,0,0,0],[0,1,0,0],[0,0,1,0],[0,0,0,1]];")
+    for conf, value in ((None, 0.8), (tmp_path / "other.txt", 85 / 95)):
+        (data,) = witness.read_measurements(tmp_path / "run_data.txt", conf=conf)
+        assert data.values["ZY"] == pytest.approx(value)
 
 
 def test_sweeps(read):
@@ -134,6 +240,9 @@ def test_sweeps(read):
     stacked = read("state,observable,value\na,XX,0.9\n,ZZ,0.8\nb,XX,0.1\n")
     assert {data.name: len(data.values) for data in stacked} == {"a": 2, "b": 1}
     assert len(read("XX,ZZ\n1,1\n1,1\n")) == 2
+    assert [data.name for data in read("p,alpha,XX\n0.5,3,0.1\n")] == ["p=0.5, alpha=3"]
+    assert [data.name for data in read("name,XX\nsum,0.1\n#1 warm,0.2\n")] == ["name=sum", "name=#1 warm"]
+    assert [data.name for data in read("state,observable,value\na,XX,1\nb,ZZ,1\n")] == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -141,7 +250,7 @@ def test_sweeps(read):
     [
         ("observable,value\nXX,0.9\n\nXQ,0.1", "line 4: unknown label 'XQ'"),
         ("XQ,0.9\nZZ,0.1", "line 1: unknown label 'XQ'"),
-        ("XX,XQ\n0.1,0.2", "line 1: unknown label 'XQ'"),
+        ("XX,XQ\n0.1,0.2", "unknown column or key 'XQ'"),
         ("observable,value\nXX,0.9\nxx,0.8", "line 3: XX conflicts with its duplicate at line 2"),
         ('{"XX": 0.9, "XX": 0.8}', "'XX' conflicts"),
         ("setting,counts\nHH,10\nHV,-3", "line 3: the count is -3"),
@@ -153,17 +262,28 @@ def test_sweeps(read):
         ("observable,value\nXX,nan", "line 2: expected a finite number"),
         ("observable,value\nXX,0.9\nHH,30", "line 3: HH mixes"),
         ("observable,value,error\nXX,0.9,0.1\nZZ,0.9,", "line 3: ZZ has no error"),
-        ("observable,value,wobble\nXX,0.9,0.1", "unknown column 'wobble'"),
-        ("XX,ZZ,XX_wobble\n0.9,0.9,0.1", "unknown label 'XX_wobble'"),
-        ("XX,ZZ,mean error\n0.9,0.9,0.1", "unknown column 'mean error'"),
-        ('{"XX": 0.9, "shots_each": 10}', "unknown key 'shots_each'"),
+        ("observable,value,wobble\nXX,0.9,0.1", "key 'wobble'"),
+        ("XX,ZZ,XX_wobble\n0.9,0.9,0.1", "key 'XX_wobble'"),
+        ("XX,ZZ,mean error\n0.9,0.9,0.1", "key 'mean error'"),
+        ('{"XX": 0.9, "shots_each": 10}', "key 'shots_each'"),
         ("XX,ZZ\n0.9,0.9\n#N/A,0.9", "line 3: expected a finite number"),
-        ("XX,ZZ,shots\n0.9,0.9,10\n0.9,0.9,", "line 3: this state has no shots"),
-        ("XX,0.9,0.01", "need a header"),
+        ("setting,counts,gate\nHH,5,1\nHV,5,1", "line 2: unknown column or key 'gate'.*--columns"),
+        ("prep,observable,value\nplus,XX,1\nzero,ZZ,1", "key 'prep'.*tell states apart"),
+        ('{"counts": {"HH": 5, "HV": 5}, "gate": {"HH": 1, "HV": 2}}', "key 'gate'"),
+        ('{"HH": 5, "HV": 5, "setup": {"eta": 0.7}}', "key 'setup'"),
+        ("setting,counts,time (days)\nHH,5,1", "unknown unit 'days'"),
+        ("setting,rate (kHz),error\nHH,5,1", "'error' needs one"),
+        ("setting,counts,time\nHH,5,1\nHV,5,2\nVH,5,3\nVV,5,4", "like a clock"),
+        ("setting,counts,time\nHH,5.5,10", "not whole numbers"),
+        ("all rates in kHz\nsetting,counts\nHH,5", "line 1: .* may say how to read"),
+        ("observable,value,efficiency\nXX,0.5,0.7", "'efficiency' does not apply"),
+        ("observable,value\nXX,1\n# state 2\nZZ,1", "line 3: 'state 2' may say"),
+        ("alpha,beta,counts\n0,0.3927,5", "may be radians"),
+        ("XX,0.9,0.01", "saw 'XX', '0.9', '0.01'. It needs a header"),
         ('{"XX": 0.9,\n"ZZ": }', "line 2: this is not valid JSON"),
         ("", "no measurements"),
-        ("XX,0.9".encode("utf-16"), "not UTF-8"),
-        ("tomo_input = [[1,0,0,5,1,0,0,0]]", "line 1, row 1: a ket is zero"),
+        (b"PK\x03\x04 and no more", "not an .xlsx workbook"),
+        ("tomo_input = [[1,0,0,5,1,0,0,0]]", "row 1: a ket is zero"),
     ],
 )
 def test_faults_are_named_with_their_place(read, text, message):
@@ -174,9 +294,9 @@ def test_faults_are_named_with_their_place(read, text, message):
 def test_a_kwiat_file_is_never_executed(read, tmp_path):
     trace = tmp_path / "ran"
     code = f"open({str(trace)!r}, 'w')"
-    assert read(f"{code}\ntomo_input = [[1,0,0,0,0,9,1,0,0,1,0,1,0]]")[0].values
-    with pytest.raises(ValueError, match="never executed"):
-        read(f"tomo_input = [[{code}]]")
+    for text in (f"{code}\ntomo_input = [[1,0,0,0,0,9,1,0,0,1,0,1,0]]", f"tomo_input = [[{code}]]"):
+        with pytest.raises(ValueError, match="never executed"):
+            read(text)
     assert not trace.exists()
 
 
@@ -185,7 +305,7 @@ def test_limits(read):
         (b"x" * 20_000_001, "limit of 20 MB"),
         ("XX" + ",1" * 1001, "1,000 columns"),
         ("1,0,0,5,1,0,1,0\n" * 1001, "limit of 1,000"),
-        ("[" * 100_000, "nested too deeply"),
+        ('{"a":' * 100_000, "nested too deeply"),
     ]:
         with pytest.raises(ValueError, match=message):
             read(text)
@@ -220,3 +340,42 @@ def test_damaged_files_give_a_result_or_a_clear_error(read):
     assert all(np.isfinite(data.estimates).all() for data in results)
     for data in results[:60]:
         json.dumps(witness.certify(data).as_dict(), allow_nan=False)
+
+
+def fingerprint(states):
+    """Everything that a verdict could rest on, and the names."""
+    parts = []
+    for data in states:
+        parts += [data.name, data.operators, data.estimates, data.errors, data.shots, data.calibration]
+        parts += dataclasses.astuple(data.counts) if data.counts else []
+    return [np.asarray(part).tolist() for part in parts]
+
+
+@pytest.mark.parametrize("text", [*WITH_ERRORS, *WITH_SHOTS, *ZERO_PLUS_I, SWEEP, *LOOSE])
+def test_changing_any_number_changes_the_measurements_or_is_refused_or_reported(read, text):
+    before = read(text)
+    for match in re.finditer(r"\d+", text):
+        for digits in (str(int(match[0]) + 1).zfill(len(match[0])), "7" + match[0]):
+            try:
+                after = read(text[: match.start()] + digits + text[match.end() :])
+            except ValueError:
+                continue
+            if fingerprint(after) == fingerprint(before):
+                assert reported(text, match, after), (match, after[0].notes)
+
+
+def reported(text, match, states):
+    """Whether the output shows the changed number, or lists its line, column or key as not used."""
+    unused = " ".join(note for data in states for note in data.notes if note.startswith("Not used"))
+    rows = text[: match.start()].splitlines() or [""]
+    if "tomo_input" in text or "measurement_states" in text or re.search(r"1,0,0,90", text):
+        # Zero singles are listed by name. A ket's length and phase mean nothing.
+        return "singles" in unused or "Window" in text
+    if "→" in text:  # pyQuil's input state and qubits are names.
+        return "→" not in rows[-1]
+    if text.startswith("{"):
+        return any(f"'{key}" in unused for key in re.findall(r'"(\w+)":', text[: match.start()])[-1:])
+    header = next(row for row in text.splitlines() if re.search(r"(?i)observable|setting|XX|basis", row))
+    separator = max(",;\t", key=header.count)
+    column = [*header.split(separator), *[""] * 9][rows[-1].count(separator)].strip()
+    return f"line {len(rows)}" in unused or f"'{column}'" in unused or rows[-1].startswith("Total")

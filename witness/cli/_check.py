@@ -1,5 +1,6 @@
 """`witness check`: a verdict on a lab's file."""
 
+import contextlib
 import json
 import shutil
 import textwrap
@@ -10,14 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import witness
+from witness._outputs import draft, write_picture
 
 if TYPE_CHECKING:
     from witness import Verdict
 
 
+def _option(panel: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel)
+
+
 def check(
     file: Annotated[
-        Path, typer.Argument(help="Pauli values or counts: a table, JSON, KwiatLab or pyQuil file.")
+        Path, typer.Argument(help="Values, counts or a matrix: a table, .xlsx, JSON, .npy or KwiatLab file.")
     ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print JSON: an object, or a list for a sweep.")
@@ -28,19 +34,48 @@ def check(
     plot: Annotated[
         Path | None, typer.Option(help="Draw the result in this .png, .svg or .pdf file.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Let --plot replace a file that witness did not write.")
+    ] = False,
     confidence: Annotated[float, typer.Option(help="The confidence level of each verdict.")] = 0.99,
-    shots: Annotated[
-        int | None, typer.Option(help="Shots per observable, where the file gives none.")
+    columns: Annotated[
+        str | None,
+        _option("Reading", "What the columns or keys are: setting=NAME,counts=NAME,error=NAME,time=NAME."),
     ] = None,
-    error: Annotated[float | None, typer.Option(help="Standard error, where the file gives none.")] = None,
-    exposure: Annotated[
-        float | None, typer.Option(help="Seconds per setting, if the file holds rates.")
+    qubits: Annotated[
+        str | None, _option("Reading", "The pair within a larger register, such as 1,3.")
     ] = None,
     bit_order: Annotated[
-        str | None,
-        typer.Option(help="Where an outcome has the first qubit's bit: left, or right as in Qiskit."),
+        str | None, _option("Reading", "Which bit goes with a setting's first letter: left, right or qiskit.")
     ] = None,
-    flip_r: Annotated[bool, typer.Option("--flip-r", help="Take R as -Y, as James et al. do.")] = False,
+    flip_r: Annotated[bool, _option("Reading", "Take R as -Y, as James et al. do.", "--flip-r")] = False,
+    conf: Annotated[Path | None, _option("Reading", "KwiatLab's separate conf file.")] = None,
+    shots: Annotated[
+        int | None, _option("Statistics", "Shots per setting, where the file gives none.")
+    ] = None,
+    error: Annotated[
+        float | None, _option("Statistics", "Standard error, where the file gives none.")
+    ] = None,
+    exposure: Annotated[float | None, _option("Statistics", "Seconds per setting, for rates.")] = None,
+    exact: Annotated[
+        bool, _option("Statistics", "The state is computed, not measured or fitted.", "--exact")
+    ] = False,
+    accidentals: Annotated[
+        str | None, _option("Corrections", "The background in each count: 40, or 40+-2.")
+    ] = None,
+    window: Annotated[
+        float | None,
+        _option("Corrections", "The coincidence window in ns, for accidentals from the singles."),
+    ] = None,
+    efficiency: Annotated[
+        str | None, _option("Corrections", "Of each qubit's + and - detectors: 1,0.7+-0.01,1,0.8+-0.01.")
+    ] = None,
+    readout: Annotated[
+        str | None, _option("Corrections", "P(1|0) and P(0|1) of each qubit: 0.02,0.06,0.01,0.05+-0.002.")
+    ] = None,
+    flicker: Annotated[
+        float | None, _option("Corrections", "The source's relative variation from one count to the next.")
+    ] = None,
 ) -> None:
     """Say what measurements prove: entangled, separable, undecided or inconsistent."""
     from rich.console import Console
@@ -49,16 +84,34 @@ def check(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot is {plot}, but its name must end in .png, .svg or .pdf.")
     states = witness.read_measurements(
-        file, shots=shots, error=error, exposure=exposure, bit_order=bit_order, flip_r=flip_r
+        file,
+        columns=columns,
+        qubits=qubits,
+        shots=shots,
+        error=error,
+        exposure=exposure,
+        bit_order=bit_order,
+        flip_r=flip_r,
+        accidentals=accidentals,
+        window=window,
+        efficiency=efficiency,
+        readout=readout,
+        flicker=flicker,
+        conf=conf,
     )
     classifier = witness.load_classifier(model) if model else None
     console = Console(stderr=True)
     quiet = len(states) < 50 or not console.is_terminal
-    verdicts = [
-        witness.certify(state, confidence=confidence)
-        for state in track(states, "Checking", console=console, transient=True, disable=quiet)
-    ]
     names = [state.name for state in states]
+    with draft(plot, force=force) if plot else contextlib.nullcontext() as picture:
+        verdicts = [
+            witness.certify(state, exact=exact, confidence=confidence)
+            for state in track(states, "Checking", console=console, transient=True, disable=quiet)
+        ]
+        if picture:
+            from witness.proofs._picture import draw
+
+            write_picture(picture, draw(verdicts, names))
     estimates: list[dict[str, Any]] = [{}] * len(states)
     if classifier:
         from witness.learning._estimate import estimate
@@ -76,11 +129,6 @@ def check(
         _print_sweep([name or "" for name in names], verdicts, estimates)
     else:
         _print_one(verdicts[0], estimates[0])
-    if plot:
-        from witness.proofs._picture import draw
-
-        plot.parent.mkdir(parents=True, exist_ok=True)
-        draw(verdicts, names).savefig(plot)
 
 
 def _paragraph(heading: str, text: str) -> None:
@@ -107,7 +155,9 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
         probability = guess.get("probability")
         shown = "withheld  " if probability is None else f"{probability:<10.3f}"
         step = verdict.advice and "check the data"
-        if verdict.next_observable:
+        if verdict.needed_error is not None or verdict.needed_exposure is not None:
+            step = verdict.reason.rpartition(": ")[2].rstrip(".")
+        elif verdict.next_observable:
             step = f"measure {verdict.next_observable}"
         elif verdict.shots_factor:
             step = f"{verdict.shots_factor:,.0f}x the shots"
@@ -130,5 +180,12 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
             "not a proof. It is withheld where inputs are missing or the data lies "
             f"more than {guess['threshold']:g} outside it.",
         )
+    if assumed := dict.fromkeys(one for verdict in verdicts for one in verdict.assumptions):
+        _paragraph("Assumed", "; ".join(assumed) + ".")
+    if waiting := [v.advice for v in verdicts if v.needed_error is not None or v.needed_exposure is not None]:
+        _paragraph("Next", f"With no statistics nothing is proved. {waiting[0]}")
+    for name, verdict in zip(names, verdicts, strict=True):
+        for fault in verdict.faults:
+            _paragraph("Fault", f"{name}: {fault}")
     for note in dict.fromkeys(note for verdict in verdicts for note in verdict.notes):
-        _paragraph("Note", note)
+        _paragraph("Read", note)

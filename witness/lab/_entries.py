@@ -1,263 +1,315 @@
-"""Labelled numbers from any file, checked and gathered into `Measurements`."""
+"""From nested keys and values to entries, with an account of everything that the file holds.
+
+Every format comes here as objects: a table's row is one, and so is a JSON object. Each measured number
+becomes an `Entry`. Every other cell is a `Field` that qualifies the entries beside and below it. A field that
+no entry takes is reported, so nothing can be dropped in silence.
+"""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from witness.lab._cells import PHOTONS, is_label, letters, quoted
-from witness.lab._counts import AXES, Count, flip, reduce_counts
-from witness.lab._measurements import MAX_COUNT, MAX_VALUE, Measurements, from_values
+from witness.lab._cells import is_number, quoted, text
+from witness.lab._names import LABELS, MEASURED, Columns, Name, is_label, letters, suspicious
 
-MAX_STATES = 100_000
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 200_000, 1000, 5_000_000
 
-_BIT_ORDERS = {"left": "left", "big": "left", "right": "right", "little": "right", "qiskit": "right"}
-_POLARISATIONS = {
-    label: axis
-    for pair, name in (("HV", "Z"), ("DA", "X"), ("RL", "Y"))
-    for label, axis in zip(pair, (AXES[name], flip(AXES[name])), strict=True)
+# Ignoring these would leave the data uncorrected, or its statistics other than the user believes.
+_VITAL = ("efficiency", "accidentals", "readout", "intensity")
+_TWOFOLD = ("time", "intensity")
+_REPEATABLE = (None, "unknown", "ignore", "note", "state", "index")
+_WHY = {
+    "ignore": "by --columns",
+    "note": "remarks, or steps towards the values",
+    "index": "row numbers",
+    "singles1": "accidentals need --window and times",
+    "singles2": "accidentals need --window and times",
+    None: "only a name",
 }
 
 
-class Entry(NamedTuple):
-    """One number of a file: a Pauli value, the count of an outcome, or a photon count."""
+@dataclasses.dataclass(eq=False, slots=True)
+class Field:
+    """One cell: its text, what its name says, that name as written, and its place."""
+
+    text: str
+    name: Name
+    source: str
+    where: str
+    used: bool = False
+
+
+class Row(NamedTuple):
+    """A row of a table, or an object in a list."""
 
     where: str
-    label: str
-    number: float
-    outcome: str | None = None
-    error: float | None = None
-    shots: float | None = None
-    time: float | None = None
-    state: str | None = None
+    items: Sequence[tuple[str, Any]]
+
+
+Scope = dict[tuple[str | None, str | None, str | None], Field]
+
+
+class Entry(NamedTuple):
+    """A measured number, with the fields in its scope by role, setting and outcome."""
+
+    number: Field
+    scope: Scope
+    setting: str
+    outcome: str | None
 
     @property
-    def is_value(self) -> bool:
-        return self.outcome is None and not set(letters(self.label)) <= set(PHOTONS)
+    def repeat(self) -> str:
+        """What tells repeats of one setting apart, where they add up. They do in KwiatLab's rows of kets."""
+        return self.number.where * (self.setting.count(" ") == 4)
 
-
-@dataclasses.dataclass
-class Sheet:
-    """The entries of a file, and what it says about all of them."""
-
-    entries: list[Entry] = dataclasses.field(default_factory=list)
-    notes: list[str] = dataclasses.field(default_factory=list)
-    bit_order: str | None = None
-    default_bit_order: str | None = None
-    rates: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """What the user says about a file; see `read_measurements`."""
-
-    shots: float | None
-    error: float | None
-    exposure: float | None
-    bit_order: str | None
-    flip_r: bool
-
-    def __post_init__(self) -> None:
-        for name, least, most in (("shots", 1, MAX_COUNT), ("error", 0, MAX_VALUE), ("exposure", 1e-9, 1e9)):
-            if getattr(self, name) is not None:
-                check_range("options", name, getattr(self, name), least, most)
-        _side(self.bit_order)
-
-
-def check_range(where: str, what: str, number: float, least: float, most: float) -> None:
-    """Refuse a number outside its range, naming its place."""
-    if not least <= number <= most:
-        fault = "cannot be negative" if number < 0 <= least else f"must lie between {least:g} and {most:g}"
-        raise ValueError(f"{where}: {what} is {number:g}, but it {fault}.")
-
-
-def _side(bit_order: str | None) -> str | None:
-    if bit_order is None:
+    def take(self, role: str) -> Field | None:
+        """The most specific field of this role, which then counts as used."""
+        for setting in (letters(self.setting), None):
+            for outcome in (self.outcome, None):
+                if field := self.scope.get((role, setting, outcome)):
+                    field.used = True
+                    return field
         return None
-    if not (side := _BIT_ORDERS.get(bit_order.lower().removesuffix("endian").rstrip("-_ "))):
-        raise ValueError(f"the bit order is {quoted(bit_order)}, but it must be left, or right as in Qiskit.")
-    return side
 
 
-def assemble(sheet: Sheet, options: Options) -> list[Measurements]:
-    """One `Measurements` for each state of the sheet."""
-    states: dict[str | None, list[Entry]] = defaultdict(list)
-    for entry in sheet.entries:
-        if not is_label(entry.label):
-            raise ValueError(
-                f"{entry.where}: unknown label {quoted(entry.label)}: expected two letters of I X Y Z, "
-                "such as XX, or two of H V D A R L."
+class Place(NamedTuple):
+    """What an object inherits: fields, a state's name, and what the keys above it say.
+
+    `chosen` is whether `--columns` names one of those keys, and `position` counts from 1 within a list.
+    """
+
+    scope: Scope
+    state: tuple[str, ...] = ()
+    name: Name = Name()
+    chosen: bool = False
+    position: int = 0
+
+
+class _Inner(NamedTuple):
+    title: str
+    name: Name
+    chosen: bool
+    rows: list[Row]
+    listed: bool
+
+
+def _scope(fields: list[Field]) -> Scope:
+    """One object's fields that are not blank. Beside a value, counts are its shots."""
+    valued = {field.name[1:3] for field in fields if field.name.role == "value"}
+    scope: Scope = {}
+    for field in fields:
+        if field.name.role == "counts" and field.name[1:3] in valued:
+            field.name = field.name._replace(role="shots")
+        key = ("value" if field.name.measured else field.name.role, *field.name[1:3])
+        if key[0] not in _REPEATABLE and (other := scope.setdefault(key, field)) is not field:
+            both = quoted(other.source, field.source)
+            raise ValueError(f"{field.where}: {both} mean the same: pass --columns ignore={field.source}.")
+    return {key: field for key, field in scope.items() if field.text}
+
+
+def _items(item: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    # Qiskit's integer outcomes are not bit strings: 10 is ten.
+    return [(hex(key) if isinstance(key, int) else text(key), value) for key, value in item.items()]
+
+
+def _objects(items: list[Any]) -> list[Row]:
+    """The rows of a list of objects; none for any other list."""
+    objects = all(isinstance(item, Mapping) for item in items)
+    return [Row(f"entry {n}", _items(item)) for n, item in enumerate(items * objects, 1)]
+
+
+class Sheet:
+    """The entries of a file by state, and all of its fields."""
+
+    def __init__(self, columns: Columns, options: Mapping[str, Field]) -> None:
+        self.columns = columns
+        self.top = Place({(role, None, None): field for role, field in options.items()})
+        self.states: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+        self.fields: list[Field] = list(options.values())
+        self.notes: list[str] = []
+        self.omits_zeros = False  # True of dictionaries keyed by bit strings, as quantum computers return.
+        self.sweep = False  # Whether the file has one state a row.
+        self.simultaneous = False  # Whether the file says that two detectors on each side counted together.
+        self.crosstalk: Any = None
+        self.keys: set[str] = set()  # Every name seen, in lower case.
+        self._seen: Counter[tuple[str, ...]] = Counter()
+
+    def add_object(self, content: Mapping[Any, Any] | list[Any], state: tuple[str, ...] = ()) -> None:
+        """Take in a dictionary, or a list of them."""
+        row = Row("the top level", [("", content)] if isinstance(content, list) else _items(content))
+        self.add(row, self.top._replace(state=state))
+
+    def skip(self, what: str, why: str) -> None:
+        self.notes.append(f"Not used: {what} ({why}).")
+
+    def add(self, row: Row, place: Place) -> int:
+        """Take in an object and those within it, and return how many entries they hold."""
+        fields: list[Field] = []
+        inner: list[_Inner] = []
+        self._flatten(row, place.name, "", place.chosen, fields, inner)
+        self.fields += fields
+        # Where the settings are keys, a row is a whole state, so its other cells can only describe it.
+        roles = {field.name.role for field in fields}
+        keyed = any(field.name.setting and field.name.measured for field in fields)
+        wide = keyed and bool(place.position) and "outcome" not in roles
+        labelled = not wide and not roles.isdisjoint(LABELS)
+        names = [self._name(field, wide, labelled, field is fields[0]) for field in fields if field.text]
+        state = place.state + tuple(filter(None, names))
+        fields = [field for field in fields if field.text or not wide or any(field.name[1:3])]
+        scope = place.scope | _scope(fields)
+        numbers = [field for field in fields if field.name.measured]
+        if wide:
+            self.sweep, state = True, state if state != place.state else (*state, f"row {place.position}")
+            self._seen[state] += 1
+            state += (row.where,) * (self._seen[state] > 1)
+        found = sum(self._enter(number, scope, state) for number in numbers)
+        if wide and not found:
+            raise ValueError(f"{row.where}: this row holds no values: fill it in or remove it.")
+
+        for title, name, chosen, rows, listed in inner:
+            check_size(len(rows), 1)
+            start, below = len(self.fields), Place(scope, state + (title,) * bool(title), name, chosen)
+            more = sum(self.add(one, below._replace(position=n * listed)) for n, one in enumerate(rows, 1))
+            # Numbers under an unknown key are another state only if this object has none of its own.
+            stray = [
+                f for f in self.fields[start:] if is_number(f.text) and f.name.role not in ("note", "ignore")
+            ]
+            if title and stray and (numbers if more else not self.columns.roles):
+                raise _unknown(dataclasses.replace(stray[0], source=title))
+            found += more
+        return found
+
+    def _name(self, field: Field, wide: bool, labelled: bool, first: bool) -> str:
+        """What the field adds to its state's name. It also settles what becomes of an unknown field."""
+        role, unknown = field.name.role, not field.name.known
+        if unknown and not self.columns.roles and is_number(field.text) and suspicious(field.source):
+            raise _unknown(field)
+        # A sweep's parameter may be called p or alpha. A time or an intensity may be one, and correct it too.
+        swept = role in (None, "index", *LABELS, *MEASURED, *_TWOFOLD) or (role == "note" and first)
+        if role == "state" or (wide and swept and not any(field.name[1:3])):
+            field.used, field.name = True, field.name if role in _TWOFOLD else Name("state")
+            return field.text if labelled else f"{field.source}={field.text}".removeprefix("=")
+        if (unknown or role == "unknown") and self.columns.roles:
+            field.name = Name("ignore")
+        elif unknown and labelled:
+            field.name = Name("unknown")
+        return ""
+
+    def _flatten(
+        self, row: Row, outer: Name, path: str, chosen: bool, fields: list[Field], inner: list[_Inner]
+    ) -> None:
+        """Sort items into fields and inner objects. Known keys combine, as in {"errors": {"XX": 0.1}}."""
+        lists = {key: item for key, item in row.items if isinstance(item, list) and not _objects(item)}
+        if any(self.columns.meaning(key).measured for key in lists):  # They are a table's columns.
+            if len({len(item) for item in lists.values()}) > 1:
+                raise ValueError(f"the lists {quoted(*lists)} differ in length, so they are no table.")
+            rows = [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
+            inner.append(_Inner("", outer, chosen, _objects(rows), True))
+            row = Row(row.where, [(key, item) for key, item in row.items if key not in lists])
+        for key, item in row.items:
+            own, named = (
+                self.columns.meaning(key),
+                chosen or bool(self.columns.roles and self.columns.given(key)),
             )
-        states[entry.state].append(entry._replace(label=letters(entry.label)))
-    if not states:
+            if isinstance(item, Mapping) and own.role in (*LABELS, "state", "index"):
+                own = Name()  # As in {"a": {...}, "b": {...}}, it only names what it holds.
+            name = own.within(outer) if own.known else outer
+            self.keys.add(key.lower())
+            where = row.where if row.where.startswith(("line", "entry", "row")) else f"key {quoted(key)}"
+            if isinstance(item, Mapping) and own.known and own.role not in ("ignore", "note"):
+                self._flatten(
+                    Row(where, _items(item)), name, path or key * bool(own.role), named, fields, inner
+                )
+            elif isinstance(item, Mapping) and not own.known:
+                inner.append(_Inner(key, outer, named, [Row(where, _items(item))], False))
+            elif isinstance(item, list) and own.role not in ("ignore", "note") and (rows_ := _objects(item)):
+                inner.append(
+                    _Inner(key * (not own.known), name if name.measured else outer, named, rows_, True)
+                )
+            else:
+                name = name if own.known else Name("unknown" if outer.known else None, unit=own.unit)
+                name = Name("ignore") if not named and self.columns.leaves_out(name) else name
+                self.omits_zeros |= (own.outcome or "")[:1].isdigit() and not where.startswith("line")
+                cell = " ".join(map(text, item)) if isinstance(item, list) else text(item)
+                fields.append(Field(cell, name, path if path and own.known else key, where))
+
+    def _enter(self, number: Field, scope: Scope, state: tuple[str, ...]) -> bool:
+        def cell(role: str) -> str:
+            return field.text if (field := Entry(number, scope, "", None).take(role)) else ""
+
+        first, second = cell("first"), cell("second")
+        setting = number.name.setting or cell("setting") or (first and second and f"{first};{second}")
+        setting = first + second if len(first + second) == 2 and is_label(first + second) else setting
+        outcome = number.name.outcome or cell("outcome") or None
+        if not setting:
+            raise ValueError(
+                f"{number.where}: {number.source} has no setting: fill it in, or pass --columns setting=NAME."
+            )
+        if not number.text and not outcome:
+            self.skip(f"{quoted(setting)} at {number.where}", "it is blank")
+            return False
+        self.states[state].append(Entry(number, scope, setting, outcome))
+        return True
+
+    def refuse_unknown(self) -> None:
+        """An unknown column may hold a correction, or tell states apart. Constant text does neither."""
+        columns = defaultdict(list)
+        for field in self.fields:
+            if field.name.role in ("unknown", "index") and field.text:
+                columns[field.source].append(field)
+        for source, fields in columns.items():
+            cells = [field.text for field in fields]
+            if fields[0].name.role == "index" or not source:
+                plain = cells in ([str(n + start) for n in range(len(cells))] for start in (0, 1))
+            else:
+                plain = len(set(cells)) == 1 and not is_number(cells[0])
+            if not plain:
+                raise _unknown(fields[0])
+            for field in fields:
+                field.name = Name("index" if is_number(cells[0]) else None)
+
+    def account(self) -> list[str]:
+        """Sentences that say how each name was read, and why any was not."""
+        read: dict[str, dict[str, None]] = defaultdict(dict)
+        unused: dict[str, dict[str, None]] = defaultdict(dict)
+        taken = {field.name.role for field in self.fields if field.used}
+        partly = {field.source for field in self.fields if field.used}
+        for field in self.fields:
+            role = field.name.role
+            if field.used:
+                unit = f" in {field.name.unit}" * bool(field.name.unit)
+                read[(role or "measurements").replace("_", " ") + unit][field.source] = None
+            elif field.text and role not in taken and (role in _VITAL or field.where == "options"):
+                remedy = (
+                    "leave it out" if field.where == "options" else f"pass --columns ignore={field.source}"
+                )
+                raise ValueError(f"{quoted(field.source)} does not apply to data of this kind: {remedy}.")
+            elif field.text:
+                why = (
+                    "overridden, or for no row in use"
+                    if role in taken
+                    else "not needed for data of this kind"
+                )
+                name = f"{field.source} at {field.where}" if field.source in partly else field.source
+                unused[why if field.name.measured else _WHY.get(role, why)][name] = None
+        roles = "; ".join(f"{role} from {quoted(*names)}" for role, names in read.items())
+        left = [f"Not used: {quoted(*names)} ({why})." for why, names in unused.items()]
+        return [f"Took {roles}."] * bool(roles) + left + self.notes[:100]
+
+
+def _unknown(field: Field) -> ValueError:
+    name = field.source or "''"
+    return ValueError(
+        f"{field.where}: unknown column or key {quoted(field.source)}, which holds {quoted(field.text)}. "
+        f"It may be a correction, or tell states apart. Say what it is with --columns ROLE={name}, where "
+        "ROLE is such as error, shots, time, efficiency, accidentals, state or ignore."
+    )
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a table past the limits."""
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise ValueError(
-            "no measurements found: expected rows such as XX,0.9 under the header observable,value."
+            f"the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
         )
-    if len(states) > MAX_STATES:
-        raise ValueError(f"{len(states):,} states exceed the limit of {MAX_STATES:,}: split the file.")
-    results = []
-    for name, entries in states.items():
-        kinds = [entry.is_value for entry in entries]
-        if len(set(kinds)) > 1:
-            odd = entries[kinds.index(not kinds[0])]
-            raise ValueError(
-                f"{odd.where}: {odd.label} mixes Pauli values with counts: give one kind per state."
-            )
-        data = _values(entries, options) if kinds[0] else _counts(entries, sheet, options)
-        results.append(dataclasses.replace(data, name=name, notes=(*sheet.notes, *data.notes)))
-    exact = [data.exact for data in results]
-    if any(exact) and not all(exact):
-        entry = list(states.values())[exact.index(True)][0]
-        if entry.error is None and options.error is None:
-            raise ValueError(f"{entry.where}: this state has no shots or error, but others do: fill them in.")
-    return results
-
-
-def _distinct(entries: Sequence[Entry]) -> list[Entry]:
-    """A row pasted twice counts once."""
-    seen: dict[tuple[str, str | None], Entry] = {}
-    for entry in entries:
-        first = seen.setdefault((entry.label, entry.outcome), entry)
-        if first[1:] != entry[1:]:
-            raise ValueError(
-                f"{entry.where}: {entry.label} conflicts with its duplicate at {first.where}: keep one, "
-                "or tell the states apart in a column named state."
-            )
-    return list(seen.values())
-
-
-def _values(entries: list[Entry], options: Options) -> Measurements:
-    if options.exposure is not None:
-        raise ValueError(
-            "an exposure applies to count rates, but these are Pauli values: give shots or an error."
-        )
-    for entry in entries:
-        if entry.label == "II" and abs(entry.number - 1) > 1e-3:
-            raise ValueError(
-                f"{entry.where}: II is {entry.number:g}, but it must be 1: normalise the values."
-            )
-    if not (measured := [entry for entry in _distinct(entries) if entry.label != "II"]):
-        raise ValueError(f"{entries[0].where}: II alone says nothing: add other observables.")
-    statistics = []
-    for what, least, most in (("shots", 1, MAX_COUNT), ("error", 0, MAX_VALUE)):
-        given = {}
-        for entry in measured:
-            check_range(entry.where, entry.label, entry.number, -MAX_VALUE, MAX_VALUE)
-            own = getattr(entry, what)
-            if (number := getattr(options, what) if own is None else own) is not None:
-                check_range(entry.where, what, number, least, most)
-                given[entry.label] = number
-        if given and (bare := [entry for entry in measured if entry.label not in given]):
-            raise ValueError(f"{bare[0].where}: {bare[0].label} has no {what}, but others do: fill it in.")
-        statistics.append(given or None)
-    return from_values({entry.label: entry.number for entry in measured}, *statistics)
-
-
-def _outcomes(entry: Entry, side: str | None) -> Entry:
-    """The entry with its outcome as two signs, in the order of the setting's letters."""
-    if not set(entry.label) <= set("XYZ"):
-        raise ValueError(f"{entry.where}: outcomes need a setting of two of X Y Z, but found {entry.label}.")
-    if not (outcome := read_outcome(entry.outcome or "")):
-        raise ValueError(
-            f"{entry.where}: unknown outcome {quoted(entry.outcome or '')}: expected two bits or two signs."
-        )
-    if outcome.isdigit() and side == "right":
-        outcome = outcome[::-1]
-    return entry._replace(outcome=outcome.translate(str.maketrans("01", "+-")))
-
-
-def read_outcome(cell: str) -> str | None:
-    """Two bits or two signs, or None. A spreadsheet turns 01 into 1, and Qiskit's raw results say 0x1."""
-    text = cell.lower().replace("+1", "+").replace("-1", "-").translate(str.maketrans("pm", "+-", " _,()|<>"))
-    if text in ("0x0", "0x1", "0x2", "0x3", "0", "1"):
-        return f"{int(text, 16):02b}"
-    return text if text in ("00", "01", "10", "11", "++", "+-", "-+", "--") else None
-
-
-def _counts(entries: list[Entry], sheet: Sheet, options: Options) -> Measurements:
-    stated = {_side(order) for order in (options.bit_order, sheet.bit_order) if order is not None}
-    if len(stated) > 1:
-        raise ValueError(
-            f"the file's bit order is {sheet.bit_order}, but the option says {options.bit_order}."
-        )
-    side = next(iter(stated), sheet.default_bit_order)
-    bits = any((read_outcome(entry.outcome or "") or "").isdigit() for entry in entries)
-    entries = _distinct([entry if entry.outcome is None else _outcomes(entry, side) for entry in entries])
-    timed = any(entry.time is not None for entry in entries)
-    counts, notes = [], []
-    absent = {
-        (entry.label, signs): entry
-        for entry in entries
-        if entry.outcome
-        for signs in ("++", "+-", "-+", "--")
-    }
-    for entry in entries:
-        check_range(entry.where, "the count", entry.number, 0, MAX_COUNT)
-        if entry.error is not None:
-            raise ValueError(
-                f"{entry.where}: counts get their errors from the counts themselves: remove the error."
-            )
-        if timed:
-            check_range(entry.where, "the time", entry.time or 0, 1e-9, 1e9)
-        if (entry.outcome is None) != (entries[0].outcome is None):
-            raise ValueError(
-                f"{entry.where}: {entry.label} mixes photon labels with outcomes: give one kind."
-            )
-        absent.pop((entry.label, entry.outcome or ""), None)
-    zeros = [entry._replace(outcome=signs, number=0) for (_, signs), entry in absent.items()]
-    for entry in entries + zeros:
-        if entry.outcome is None:
-            label = entry.label.translate(str.maketrans("RL", "LR")) if options.flip_r else entry.label
-            first, second = (_POLARISATIONS[letter] for letter in label)
-        else:
-            pairs = zip(entry.label, entry.outcome, strict=True)
-            first, second = (AXES[axis] if sign == "+" else flip(AXES[axis]) for axis, sign in pairs)
-        time = entry.time or 1
-        counts.append(Count(first, second, entry.number * (time if sheet.rates else 1), time))
-
-    if zeros:
-        notes.append("Outcomes that are not listed are taken to have no counts.")
-    if timed:
-        notes.append("The time column is taken as the seconds for which each row was counted.")
-    if any(entry.outcome is None and set(entry.label) & set("RL") for entry in entries):
-        notes.append("R is taken as -Y." if options.flip_r else "R is taken as +Y; --flip-r makes it -Y.")
-    if bits and not stated:
-        notes.append(
-            "The left bit is taken as the first qubit's; for Qiskit's order pass --bit-order right."
-            if side
-            else "No bit order is stated, so only the correlators are used. For the single-qubit values too, "
-            "pass --bit-order right (Qiskit) or left."
-        )
-    # Rates with their own times have become counts already.
-    rates = None if not sheet.rates else not timed
-    return gather(counts, options, notes, rates=rates, marginals=not bits or side is not None)
-
-
-def gather(
-    counts: list[Count],
-    options: Options,
-    notes: list[str],
-    *,
-    rates: bool | None = None,
-    marginals: bool = True,
-) -> Measurements:
-    """Reduce counts. Rates become counts through the exposure; fractions are rates unless `rates` says."""
-    if options.shots is not None or options.error is not None:
-        raise ValueError("these are counts, which carry their own statistics: leave out shots and error.")
-    if rates is False and options.exposure is not None:
-        raise ValueError("the file gives each row's time: leave out the exposure.")
-    if options.exposure is not None:
-        counts = [count._replace(count=count.count * options.exposure) for count in counts]
-        check_range("options", "rate times exposure", max(count.count for count in counts), 0, MAX_COUNT)
-        notes = [
-            *notes,
-            f"The numbers are taken as rates per second, counted for {options.exposure:g} s each.",
-        ]
-    elif rates or (rates is None and any(count.count % 1 for count in counts)):
-        notes = [
-            *notes,
-            "The numbers are rates, not counts, and 1 s per setting is assumed. A shorter time would "
-            "weaken the verdict: state it with --exposure.",
-        ]
-    data = reduce_counts(counts, marginals=marginals)
-    return dataclasses.replace(data, notes=(*notes, *data.notes))

@@ -1,31 +1,25 @@
-"""JSON and Python dictionaries: values, count dictionaries, or a list of table rows."""
+"""JSON, and the results of Qiskit Experiments' state tomography within it."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from witness.lab import _cells, _table
-from witness.lab._cells import is_label, letters, quoted, role
-from witness.lab._entries import Entry, Sheet
-from witness.lab._rows import Row, check_size
-
-_WRAPPERS = ("value", "count", "rate", "label")
+from witness.lab._cells import check_range, number, quoted, text
+from witness.lab._entries import Sheet
 
 
-def matches(text: str) -> bool:
-    """Whether the text starts as JSON does; a title such as "[run 3]" does not."""
-    return bool(re.match(r"\s*(\{|\[\s*[\[{\]])", text))
+def matches(content: str) -> bool:
+    """Whether the text starts as JSON does; a title such as "[run 3]" does not, nor a printed matrix."""
+    return bool(re.match(r'\s*(\{|\[\s*(\{|\]|\[\s*"))', content))
 
 
-def read(text: str) -> Sheet:
+def load(content: str) -> Any:
     try:
-        content = json.loads(text, object_pairs_hook=_without_conflicts, parse_int=float)
-        return _from_rows(content) if isinstance(content, list) else from_object(content)
+        return json.loads(content, object_pairs_hook=_without_conflicts, parse_int=float)
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno}: this is not valid JSON: {error.msg}.") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply to be a table of measurements.") from None
 
 
 def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -36,81 +30,64 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def _number(value: Any, where: str) -> float:
-    return _cells.number(_cells.clean(str(value)), where, set() if isinstance(value, str) else {"."})
+def is_tomography(content: Any) -> bool:
+    """Whether this is `ExperimentData.data()` of a `StateTomography` or `MitigatedStateTomography`."""
+    return isinstance(content, list) and '"m_idx"' in json.dumps(content[:3])
 
 
-def _from_rows(items: list[Any]) -> Sheet:
-    """A list of objects, or of lists, is a table."""
-
-    def text(value: Any) -> str:
-        # The added zero shows that 1.234 is no grouped thousand.
-        if isinstance(value, float):
-            return f"{value:.0f}" if value.is_integer() else re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value))
-        return "" if value is None else _cells.clean(str(value))
-
-    if all(isinstance(item, list) and item for item in items):
-        return _table.read([Row(f"entry {n}", [*map(text, item)]) for n, item in enumerate(items, 1)])
-    if not all(isinstance(item, dict) for item in items):
-        raise ValueError('a JSON list must hold objects such as {"observable": "XX", "value": 0.9}.')
-    names = list({name: None for item in items for name in item})
-    check_size(len(items), len(names))
-    rows = [Row(f"entry {n}", [text(item.get(name)) for name in names]) for n, item in enumerate(items, 1)]
-    return _table.read_body(Row("entry 1", names), rows) if names else Sheet()
-
-
-def from_object(content: Mapping[str, Any]) -> Sheet:
-    """An object keyed by label, perhaps wrapped in "values" or "counts", beside "shots" or "errors"."""
-    sheet = Sheet()
-    shared: dict[str, Any] = {}
-    unused = []
-    for key, value in content.items():
-        key = str(key)
-        kind = "value" if key.lower() in ("data", "measurements", "results", "paulis") else role(key)
-        if kind in _WRAPPERS and isinstance(value, list):
-            inner = _from_rows(value)
-            sheet.entries += inner.entries
-            sheet.notes += inner.notes
-            sheet.rates |= inner.rates
-        elif kind in _WRAPPERS and isinstance(value, Mapping):
-            sheet.entries += [entry for label, item in value.items() for entry in _entries(str(label), item)]
-            sheet.rates |= kind == "rate"
-        elif kind in ("shots", "error"):
-            shared[kind] = {letters(k): v for k, v in value.items()} if isinstance(value, Mapping) else value
-        elif re.sub(r"[\W_]", "", key.lower()) == "bitorder":
-            sheet.bit_order = None if value is None else _cells.clean(str(value))
-        elif kind is None and (is_label(key) or len(letters(key)) <= 2 or re.search("[XYZ]{2}", key)):
-            sheet.entries += _entries(key, value)
-        else:
-            unused.append(quoted(key))
-    for kind, given in shared.items():
-        for index, entry in enumerate(sheet.entries):
-            number = given.get(letters(entry.label)) if isinstance(given, dict) else given
-            if number is not None and getattr(entry, kind) is None:
-                sheet.entries[index] = entry._replace(**{kind: _number(number, f"key {kind!r}")})  # type: ignore[arg-type]
-    if all(entry.is_value and entry.error is None and entry.shots is None for entry in sheet.entries):
-        for key in filter(_cells.hints_at_statistics, unused):
-            raise ValueError(f"unknown key {key}: name it errors or shots, or remove it.")
-    if unused:
-        sheet.notes.append(f"These keys are not used: {', '.join(unused[:10])}.")
-    return sheet
-
-
-def _entries(label: str, item: Any) -> list[Entry]:
-    where = f"key {quoted(label)}"
-    if not is_label(label):
-        return [Entry(where, label, 0)]  # `assemble` names the label.
-    if isinstance(item, str) and Entry(where, label, 0).is_value:
-        value, error = _cells.value_and_error(_cells.clean(item), where)
-        return [Entry(where, label, value, error=error)]
-    if not isinstance(item, Mapping):
-        return [] if item is None else [Entry(where, label, _number(item, where))]
-    fields = {role(str(key)): value for key, value in item.items()}
-    if "value" not in fields:
-        return [Entry(where, label, _number(count, where), str(outcome)) for outcome, count in item.items()]
-    if None in fields:
-        raise ValueError(f"{where}: expected only the keys value, error and shots, but found {list(item)}.")
-    error, shots = (
-        None if fields.get(kind) is None else _number(fields[kind], where) for kind in ("error", "shots")
+def from_tomography(circuits: list[Any], sheet: Sheet) -> dict[str, Any]:
+    """The circuits as a plain object. Qubit 0 is first in `m_idx`, and last in an outcome."""
+    rows, calibration, others = [], {}, set()
+    for circuit in circuits:
+        about = circuit["metadata"]
+        while "composite_metadata" in about:
+            (about,) = about["composite_metadata"]
+        others |= {*circuit, *about} - {
+            "counts",
+            "shots",
+            "metadata",
+            "m_idx",
+            "clbits",
+            "cond_clbits",
+            "state_label",
+        }
+        if "state_label" in about:
+            calibration[about["state_label"]] = circuit["counts"]
+            continue
+        bases, bits = ([number(text(one), key) for one in about[key]] for key in ("m_idx", "clbits"))
+        if (
+            about.get("cond_clbits")
+            or "p_idx" in about
+            or bits != [*range(len(bases))]
+            or not {*bases} <= {0, 1, 2}
+        ):
+            raise ValueError(
+                "only unconditional state tomography in the Pauli bases is read, with no other measured bits."
+            )
+        setting = "".join("ZXY"[int(index)] for index in bases)
+        rows.append({"setting": setting, "counts": circuit["counts"], "shots": circuit.get("shots")})
+    if others:
+        sheet.skip(quoted(*sorted(others)), "Qiskit's record of the job")
+    sheet.notes.append("Qiskit Experiments' m_idx is read as 0 = Z, 1 = X and 2 = Y, with qubit 0 first.")
+    return {"bit_order": "right", "circuits": rows} | (
+        {"readout": _readout(calibration)} if calibration else {}
     )
-    return [Entry(where, label, _number(fields["value"], where), None, error, shots)]
+
+
+def _readout(calibration: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """How often each qubit is misread, from the counts after preparing 00 and 11."""
+    if sorted(calibration) != ["00", "11"]:
+        raise ValueError(
+            f"the readout calibration has the states {quoted(*calibration)}, but expected 00 and 11."
+        )
+    errors = []
+    for bit in (-1, -2):
+        for state in ("00", "11"):
+            counts = {
+                key: check_range(state, "a count", number(text(n), state), 0, 1e15)
+                for key, n in calibration[state].items()
+            }
+            wrong, total = sum(n for key, n in counts.items() if key[bit] != state[bit]), sum(counts.values())
+            # z (sqrt(k) + 3) exceeds the Poisson bound on k events, even on none, for z up to 5.
+            errors.append(f"{wrong / total:.6g}±{(math.sqrt(wrong) + 3) / total:.2g}")
+    return errors

@@ -1,149 +1,176 @@
-"""KwiatLab's tomography matrix, in Python syntax or as a table without a header.
+"""KwiatLab's formats: its matrix in Python syntax or as a bare table, its conf file, and its JSON.
 
-A row is time, 2 singles, 1 coincidence, ket A, ket B with one detector per photon, and time, 4 singles,
-4 coincidences (++, +-, -+, --), ket A, ket B with two.
+A row of the matrix is time, 2 singles, 1 coincidence, ket A, ket B with one detector per photon, and time,
+4 singles, 4 coincidences (++, +-, -+, --), ket A, ket B with two. Windows are in nanoseconds.
 """
 
 import ast
-import cmath
-import itertools
+import functools
 import re
 import warnings
 from typing import Any
 
 import numpy as np
 
-from witness.lab._cells import quoted
-from witness.lab._counts import Axis, Count, flip
-from witness.lab._entries import Options, check_range, gather
-from witness.lab._headers import has_labels
-from witness.lab._measurements import MAX_COUNT, Measurements
-from witness.lab._rows import Row
+from witness.lab._cells import complex_array, quoted, text
+from witness.lab._entries import Row, Sheet
 
 MAX_CHARACTERS = 1_000_000
 
-Matrix = list[tuple[str, list[complex]]]
+_OUTCOMES = ("++", "+-", "-+", "--")
+_USED = ("tomoinput", "intensity", "efficiency", "window", "crosstalk", "doaccidentalcorrection")
 
 
-def matches(text: str) -> bool:
-    return bool(re.search(r"^[ \t]*tomo_input[ \t]*=", text, re.MULTILINE))
+def matches(content: str) -> bool:
+    return bool(re.search(r"^[ \t]*tomo_input[ \t]*=", content, re.MULTILINE))
 
 
-def read_script(text: str, options: Options) -> Measurements:
-    """Take the literal values out of the assignments. Nothing is executed."""
-    if len(text) > MAX_CHARACTERS:
+def assignments(content: str) -> dict[str, ast.expr]:
+    """What a data or conf file assigns, by name in lower case. Nothing is executed."""
+    if len(content) > MAX_CHARACTERS:
         raise ValueError(f"a KwiatLab file may hold up to {MAX_CHARACTERS:,} characters.")
+    content = re.sub(
+        r"\bi([\d.]+)|([\d.]+)i\b", r"\1\2j", re.sub(r"(?m)^[ \t]+", "", content)
+    )  # The web's i0.7.
     try:
         with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(re.sub(r"(?m)^[ \t]+", "", text)).body
-    except SyntaxError as error:
-        raise ValueError(f"line {error.lineno}: this is not a KwiatLab file: {error.msg}.") from None
-    except (RecursionError, MemoryError):
-        raise ValueError("the file is nested too deeply to be a KwiatLab file.") from None
-    settings: dict[str, ast.expr] = {}
+            statements = ast.parse(content).body
+    except (SyntaxError, MemoryError) as error:
+        raise ValueError(f"this is not a KwiatLab file: {error}.") from None
+    found: dict[str, ast.expr] = {}
     for statement in statements:
         match statement:
-            case ast.Assign([ast.Name(name) | ast.Subscript(slice=ast.Constant(str(name)))], value):
+            case ast.Assign(
+                [ast.Name(name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(str(name)))],
+                value,
+            ):
                 match value:
                     case ast.Call(ast.Attribute(attr="array") | ast.Name("array"), [inner]):
                         value = inner
-                settings[name.lower()] = value
-    rows = settings.get("tomo_input")
-    if not isinstance(rows, ast.List) or not rows.elts:
-        raise ValueError("tomo_input must be a list of rows of plain numbers; it is read, never executed.")
-    matrix = [(f"line {row.lineno}, row {n}", _numbers(row)) for n, row in enumerate(rows.elts, 1)]
-    lists = {
-        name: [number.real for number in _numbers(settings[name])]
-        for name in ("intensity", "efficiency", "window", "crosstalk")
-        if name in settings
-    }
-    notes = []
-    if any(lists.get("window", ())) or set(lists.get("crosstalk", ())) - {0, 1}:
-        notes.append("Accidentals and crosstalk are not corrected for: the verdict is on the raw counts.")
-    return read_matrix(matrix, options, lists.get("intensity"), lists.get("efficiency"), notes)
-
-
-def _numbers(node: ast.expr) -> list[complex]:
-    try:
-        array: Any = np.array(ast.literal_eval(node))
-        if array.dtype.kind in "iufc" and np.isfinite(array).all():
-            return array.astype(complex).ravel().tolist()
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        pass
-    raise ValueError(f"line {node.lineno}: expected plain, finite numbers; expressions are never executed.")
-
-
-def _complex(cell: str) -> complex | None:
-    try:
-        number = complex(cell.lower().replace(" ", "").replace("i", "j").replace(",", "."))
-    except ValueError:
-        return None
-    return number if cmath.isfinite(number) else None
-
-
-def matrix_in(rows: list[Row]) -> Matrix:
-    """The matrix, if below any title the table is only numbers in 8 or 13 columns; otherwise empty."""
-    if has_labels(rows):
-        return []
-    rows = [Row(where, list(itertools.dropwhile(lambda cell: not cell, cells))) for where, cells in rows]
-    rows = list(itertools.dropwhile(lambda row: len(row.cells) < 5 or _complex(row.cells[0]) is None, rows))
-    if not rows or len(rows[0].cells) not in (8, 13):
-        return []
-    matrix = []
-    for where, cells in rows:
-        if not cells[0].startswith("#"):
-            numbers = [_complex(cell) for cell in cells]
-            if None in numbers:
+                found[name.lower().replace("_", "")] = value
+            case _ if not isinstance(statement, ast.Import):
                 raise ValueError(
-                    f"{where}: expected a finite number, but found {quoted(cells[numbers.index(None)])}."
+                    f"line {statement.lineno}: expected an assignment; the file is never executed."
                 )
-            matrix.append((where, [number for number in numbers if number is not None]))
-    return matrix
+    return found
 
 
-def read_matrix(
-    matrix: Matrix,
-    options: Options,
-    intensity: list[float] | None = None,
-    efficiency: list[float] | None = None,
-    notes: list[str] | None = None,
-) -> Measurements:
-    """Counts behind each pair of kets. Time, intensity and efficiency make up a count's exposure."""
-    width = len(matrix[0][1])
-    intensity = intensity or [1.0] * len(matrix)
-    efficiency = efficiency if efficiency and width == 13 else [1.0] * 4
-    if len(intensity) != len(matrix) or len(efficiency) != 4:
-        raise ValueError(f"intensity needs {len(matrix)} numbers, one per row, and Efficiency needs 4.")
-    if len(set(intensity)) > 1 and len({row[0] for _, row in matrix if row}) > 1:
+def _each(settings: dict[str, Any], name: str, size: int, neutral: float) -> np.ndarray:
+    """A setting as `size` real numbers. KwiatLab writes 0, or -1, for one that is not set."""
+    numbers = complex_array(settings.get(name, 0), name).ravel()
+    if numbers.imag.any() or (len(set(numbers)) > 1 and len(numbers) != size):
+        raise ValueError(f"{name} has {len(numbers)} numbers, but it needs {size} real ones.")
+    return np.resize(numbers.real, size) if set(numbers) - {0, -1} else np.full(size, neutral)
+
+
+def read_matrix(settings: dict[str, Any], sheet: Sheet) -> None:
+    """Add the counts of `settings["tomoinput"]`, with the corrections that the other settings give."""
+    matrix = complex_array(settings["tomoinput"], "tomo_input")
+    if matrix.ndim != 2 or matrix.shape[1] not in (8, 13) or matrix[:, :-4].imag.any():
+        raise ValueError(
+            f"tomo_input has shape {matrix.shape}, but a row holds 8 or 13 numbers, real but for the kets."
+        )
+    ports = 1 if matrix.shape[1] == 8 else 4
+    intensity = _each(settings, "intensity", len(matrix), 1)
+    efficiency, window = _each(settings, "efficiency", 4, 1), _each(settings, "window", 4, 0)
+    switch = settings.get("doaccidentalcorrection")
+    if switch is not None and ast.unparse(switch).strip("'").lower() in ("0", "no", "false", "f"):
+        window = 0 * window
+        sheet.skip("'window'", "DoAccidentalCorrection is off")
+    if ports == 1 and "efficiency" in settings:
+        sheet.skip("'efficiency'", "there is one pair of detectors")
+    if len(set(intensity)) > 1 and len(set(matrix[:, 0])) > 1:
         raise ValueError(
             "both the times and intensity vary, and may stand for the same thing: make one constant."
         )
-    counts = []
-    for (where, row), brightness in zip(matrix, intensity, strict=True):
-        if len(row) != width or width not in (8, 13):
-            raise ValueError(f"{where}: found {len(row)} numbers, but two-qubit rows all hold 8, or all 13.")
-        if any(number.imag for number in row[:-4]):
-            raise ValueError(f"{where}: times and counts must be real; only the last four numbers are kets.")
-        a, b = _bloch(row[-4:-2], where), _bloch(row[-2:], where)
-        coincidences = row[3:4] if width == 8 else row[5:9]
-        pairs = itertools.product((a, flip(a)), (b, flip(b)))
-        for (first, second), count, share in zip(pairs, coincidences, efficiency, strict=False):
-            check_range(where, "the count", count.real, 0, MAX_COUNT)
-            # Files that do not record the time hold 0 there throughout.
-            time = row[0].real if any(other[0] for _, other in matrix[:2] if other) else 1
-            for what, factor in (("the time", time), ("intensity", brightness), ("Efficiency", share)):
-                check_range(where, what, factor, 1e-9, 1e9)
-            counts.append(Count(first, second, count.real, time * brightness * share))
-    return gather(counts, options, notes or [])
+    for n, row in enumerate(matrix):
+        for k in range(ports):
+            singles = row[[1, 2] if ports == 1 else [1 + k // 2, 3 + k % 2]].real
+            cells = {
+                "outcome": _OUTCOMES[k] if ports == 4 else None,
+                "coincidences": row[k - 4 - ports].real,
+                "time": row[0].real if matrix[:, 0].any() else None,  # Files that do not record it hold 0.
+                "intensity": intensity[n],
+                "efficiency": efficiency[k] if ports == 4 else None,
+            }
+            _add(sheet, f"row {n + 1}", row[-4:].reshape(2, 2), singles, window[k], cells)
+    _crosstalk(settings.get("crosstalk", 0), ports == 4, sheet)
+    if others := [name for name in settings if name not in _USED]:
+        sheet.skip(quoted(*others), "settings of KwiatLab's own fit")
+    sheet.notes.append(
+        f"KwiatLab's rows: time, singles, {ports} coincidence{'s' * (ports > 1)}, and two kets on H and V."
+    )
 
 
-def _bloch(ket: list[complex], where: str) -> Axis:
-    size = max(max(abs(part.real), abs(part.imag)) for part in ket)
-    if not size > 1e-9:
-        raise ValueError(f"{where}: a ket is zero: expected its two amplitudes, on H and V.")
-    h, v = (part / size for part in ket)
-    overlap = 2 * h.conjugate() * v
-    vector = np.array([overlap.real, overlap.imag, abs(h) ** 2 - abs(v) ** 2])
-    # Rounding lets kets typed to different precision, and orthogonal pairs, be recognised.
-    vector = (vector / np.linalg.norm(vector)).round(5)
-    return tuple((vector / np.linalg.norm(vector)).tolist())
+def read_json(content: dict[str, Any], sheet: Sheet) -> None:
+    """Add the counts of KwiatLab's JSON: singles and coincidences behind named kets."""
+    kets = {
+        name: complex_array(ket, f"the state {name}") for name, ket in content["measurement_states"].items()
+    }
+    tables = {
+        name: complex_array(content.get(name, 0), name).real
+        for name in ("relative_efficiency", "coincidence_window")
+    }
+    sheet.simultaneous = text(content.get("n_detectors_per_qubit")) == "2"
+    for n, entry in enumerate(content["data"], 1):
+        cells, where = dict(entry), f"entry {n}"
+        counts, pair = (
+            complex_array(cells.pop("counts"), "counts").real,
+            np.array([kets[name] for name in cells.pop("basis")]),
+        )
+        if counts.shape != (3,) or pair.shape != (2, 2):
+            raise ValueError(
+                f"{where}: expected two kets, two singles and their coincidences, as for two qubits."
+            )
+        detectors = tuple(
+            complex_array(cells.pop("detectors_used", [0, 1]), "detectors_used").real.astype(int)
+        )
+        efficiency, window = (
+            table[detectors] if table.size > 1 else table.sum() for table in tables.values()
+        )
+        cells |= {
+            "coincidences": counts[2],
+            "efficiency": efficiency if tables["relative_efficiency"].any() else None,
+        }
+        _add(sheet, where, pair, counts[:2], window, cells)
+    _crosstalk(content.get("crosstalk", 0), sheet.simultaneous, sheet)
+    if others := sorted(
+        {*content} - {*tables, "measurement_states", "data", "crosstalk", "n_detectors_per_qubit"}
+    ):
+        if (
+            any(not name.startswith("n_") and re.search(r"\d", str(content[name])) for name in others)
+            and not sheet.columns.roles
+        ):
+            raise ValueError(
+                f"some of the keys {quoted(*others)} are not KwiatLab's: pass --columns ignore=NAME."
+            )
+        sheet.skip(quoted(*others), "the rows say what was measured")
+    sheet.skip(
+        "'detectors_used', and the tables' entries for other pairs", "they only look up efficiency and window"
+    )
+
+
+def _add(
+    sheet: Sheet, where: str, kets: np.ndarray, singles: np.ndarray, window: float, cells: dict[str, Any]
+) -> None:
+    for side, ket in zip(("first", "second"), kets, strict=True):
+        if not np.abs(ket).max() > 1e-9:
+            raise ValueError(f"{where}: a ket is zero: expected its two amplitudes, on H and V.")
+        h, v = ket / np.abs(ket).max()
+        overlap = 2 * h.conjugate() * v
+        cells[side] = f"{overlap.real} {overlap.imag} {abs(h) ** 2 - abs(v) ** 2}"  # Its Bloch vector.
+    cells |= {"singles 1": singles[0], "singles 2": singles[1], "window (ns)": window or None}
+    sheet.add(Row(where, [(name, cell) for name, cell in cells.items() if cell is not None]), sheet.top)
+
+
+def _crosstalk(item: Any, two_detectors: bool, sheet: Sheet) -> None:
+    """A 4x4 matrix, or a 2x2 for each photon. As in KwiatLab's fit, each row is scaled to sum to 1."""
+    matrix = complex_array(item, "crosstalk").real
+    matrix = functools.reduce(np.kron, matrix) if matrix.ndim == 3 else matrix
+    if matrix.size > 1 and not np.array_equal(matrix, np.eye(len(matrix))):
+        if matrix.shape != (4, 4) or matrix.min() < 0 or not matrix.sum(1).all():
+            raise ValueError("crosstalk must be a 4x4 matrix of shares, or a 2x2 for each photon.")
+        # With one detector a side, every projector is seen through the first row.
+        matrix = matrix if two_detectors else matrix[0, np.arange(4) ^ np.arange(4)[:, None]]
+        sheet.crosstalk = matrix / matrix.sum(1, keepdims=True)
+        sheet.notes.append("The crosstalk matrix is applied to the projectors.")

@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
 
+from witness.lab._counts import Counts, Widths, binomial
 from witness.quantum._pauli import OBSERVABLES, columns, to_paulis
 
 MAX_VALUE = 1e3
@@ -23,35 +24,56 @@ class Measurements:
     Attributes:
         operators: (m, 16) coefficients of each measured operator on the identity and the 15 Paulis.
         estimates: (m,) their measured expectations.
-        errors: (m,) standard errors, or 0.
+        errors: (m,) stated standard errors, or 0.
         shots: (m,) repetitions of an operator whose outcomes are +1 and -1, or 0.
-        per_count: (m,) what one count adds to each estimate, for Poisson counts of unknown total rate.
+        calibration: The standard error that the readout calibration adds to each estimate.
+        counts: The raw counts and their corrections, if the estimates come from counts.
+        lacks: What rates or probabilities must be multiplied by to become counts, if it is not known.
+        exact: Whether the user has declared the values computed, not measured.
+        rival: The same counts with their bits swapped, if neither file nor data settles the bit order.
+        ordered: Whether anything says which bit is whose. If not, `values` holds only correlators.
         name: The state's name within a sweep; None for a file that describes one state.
-        notes: What had to be assumed in reading the data.
+        notes: How the data was read.
+        assumptions: What the reading assumes and the data cannot show.
     """
 
     operators: np.ndarray
     estimates: np.ndarray
     errors: np.ndarray
     shots: np.ndarray
-    per_count: np.ndarray | None = None
+    calibration: float = 0.0
+    counts: Counts | None = None
+    lacks: Literal["exposure", "shots"] | None = None
+    exact: bool = False
+    rival: "Measurements | None" = None
+    ordered: bool = True
     name: str | None = None
     notes: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, counts: Counts, **details: Any) -> "Measurements":
+        """The estimates that follow from raw counts."""
+        estimates = counts.estimates()
+        return cls(counts.operators, estimates, 0 * estimates, counts.shots, counts=counts, **details)
 
     @property
     def normalised(self) -> bool:
         """Whether the trace is known to be 1. If not, the estimates share one unknown factor."""
-        return self.per_count is None
+        return self.counts is None or self.counts.complete
 
     @property
-    def exact(self) -> bool:
-        """Whether the data came with no statistics at all."""
-        return self.normalised and not self.errors.any() and not self.shots.any()
+    def bare(self) -> np.ndarray:
+        """(m,) which estimates have no statistics. An error of 0 is none: a few equal shots give it."""
+        if self.counts is not None:
+            return np.full(len(self.estimates), self.lacks is not None)
+        return (self.errors == 0) & (self.shots == 0)
 
     @functools.cached_property
     def inverse(self) -> np.ndarray:
-        """(16, m) the least-squares map from estimates to the trace and the Pauli values."""
-        return np.linalg.pinv(self.operators, rtol=1e-3)  # Kets that differ by rounding add no rank.
+        """(16, m) the least-squares map from estimates to the Pauli values, and to the trace if unknown."""
+        unknown = self.operators * (np.arange(16) >= self.normalised)
+        return np.linalg.pinv(unknown, rtol=1e-3)  # Kets that differ by rounding add no rank.
 
     @functools.cached_property
     def determined(self) -> np.ndarray:
@@ -62,7 +84,7 @@ class Measurements:
 
     def invert(self, estimates: np.ndarray) -> np.ndarray:
         """(16,) the trace and Pauli values that fit `estimates`, with 0 for what is not determined."""
-        state = self.inverse @ estimates
+        state = self.inverse @ (estimates - self.normalised * self.operators[:, 0])
         state[0] += self.normalised
         return state
 
@@ -72,33 +94,25 @@ class Measurements:
         state = self.invert(self.estimates)
         if not self.determined[0] or state[0] < 1e-9:
             return {}
-        return {
-            name: float(state[k] / state[0]) for k, name in enumerate(OBSERVABLES, 1) if self.determined[k]
-        }
+        named = enumerate(OBSERVABLES if self.ordered else OBSERVABLES[:9], 1)
+        return {name: float(state[k] / state[0]) for k, name in named if self.determined[k]}
 
-    def widths(self, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+    def widths(self, confidence: float, flicker: float = 0.0) -> Widths:
         """How far below and above its estimate each true expectation can lie.
 
         All 2m bounds hold at once with probability `confidence` or more, by the union bound, however the
-        estimates are correlated. Counts get exact intervals, which hold for any number of shots.
+        estimates are correlated. `flicker` is the relative variation of the source from count to count.
         """
+        if self.exact:
+            return Widths(0 * self.estimates, 0 * self.estimates)
         tail = (1 - confidence) / (2 * len(self.estimates))
-        if self.per_count is not None:  # Garwood's interval for a Poisson mean.
-            counts = self.estimates / self.per_count
-            low = np.where(counts > 0, special.gammaincinv(np.maximum(counts, 1e-9), tail), 0)
-            high = special.gammainccinv(counts + 1, tail)
-            return (counts - low) * self.per_count, (high - counts) * self.per_count
-        normal = -special.ndtri(tail) * self.errors
-        below, above = (_binomial_width(sign * self.estimates, self.shots, tail) for sign in (1, -1))
-        return np.maximum(normal, below), np.maximum(normal, above)
-
-
-def _binomial_width(means: np.ndarray, shots: np.ndarray, tail: float) -> np.ndarray:
-    """The distance down to the Clopper-Pearson bound on the mean of outcomes +1 and -1."""
-    share = (1 + np.clip(means, -1, 1)) / 2
-    ups = share * shots
-    low = special.betaincinv(np.maximum(ups, 1e-9), shots - ups + 1, tail)
-    return np.where(ups > 0, 2 * (share - low), 0)
+        z = -special.ndtri(tail)
+        if self.counts is None:
+            widths = np.maximum(z * self.errors, binomial(self.estimates, self.shots, tail))
+        else:
+            widths = np.array(self.counts.widths(tail, flicker))
+        # With no statistics, a value could be anywhere.
+        return Widths(*np.where(self.bare, 1 + np.abs(self.estimates), widths + z * self.calibration))
 
 
 def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerObservable) -> Measurements:
@@ -140,18 +154,22 @@ def _per_observable(what: str, given: Any, names: list[str], least: float, most:
 
 
 def values_of(state: Any) -> dict[str, float]:
-    """Pauli values by name, from a density matrix, a ket, or the 9 or 15 values in their usual order."""
+    """Pauli values by name, from a density matrix, a ket, or the 15 values in their usual order."""
+    if hasattr(state, "dims"):  # A method in Qiskit; in QuTiP, those of the rows and of the columns.
+        dims = state.dims() if callable(state.dims) else state.dims[0]
+        if isinstance(dims, list | tuple) and list(dims) not in ([2, 2], [4]):
+            raise ValueError(f"data has the dimensions {tuple(dims)}, but it must be a state of two qubits.")
     array = np.asarray(state.full() if hasattr(state, "full") else state)  # QuTiP has `full`.
-    if array.dtype.kind not in "iufc" or array.shape not in ((4, 4), (4,), (4, 1), (9,), (15,)):
+    if array.dtype.kind not in "iufc" or array.shape not in ((4, 4), (4,), (4, 1), (15,)):
         raise ValueError(
-            f"data is a {type(state).__name__} of shape {array.shape}, but it must describe one state: "
-            'pass a dictionary such as {"XX": 0.9}, a 4x4 density matrix, a ket, '
+            f"data is a {type(state).__name__} of shape {array.shape}, but it must describe one state of two "
+            'qubits: pass a dictionary such as {"XX": 0.9}, a 4x4 density matrix, a ket, '
             "or witness.read_measurements(path)[0]."
         )
     if not np.isfinite(array).all():
         raise ValueError("data holds NaN or infinity: pass finite numbers.")
-    if array.size in (9, 15):
-        return dict(zip(OBSERVABLES, array, strict=False))
+    if array.size == 15:
+        return dict(zip(OBSERVABLES, array, strict=True))
     rho = array.astype(complex) if array.size == 16 else np.outer(array, array.conj()).astype(complex)
     trace = np.trace(rho).real
     # Published matrices are rounded, often to two decimals.

@@ -1,84 +1,250 @@
 """The two ways in: a file, or counts in Python."""
 
+import contextlib
+import dataclasses
+import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from witness.lab import _json, _kwiat, _rows, _table
-from witness.lab._entries import Options, assemble
-from witness.lab._measurements import Measurements
+import numpy as np
+
+from witness.lab import _json, _kwiat, _table
+from witness.lab._assemble import MAX_STATES, assemble
+from witness.lab._cells import check_range, number, quoted, text
+from witness.lab._entries import Field, Sheet
+from witness.lab._measurements import Measurements, from_values, values_of
+from witness.lab._names import Columns, Name
 
 MAX_BYTES = 20_000_000
+
+Correction = float | str | Sequence[float | str] | None
 
 
 def read_measurements(
     path: str | os.PathLike[str],
     *,
+    columns: str | Mapping[str, str] | None = None,
+    qubits: str | Sequence[int] | None = None,
     shots: float | None = None,
     error: float | None = None,
     exposure: float | None = None,
     bit_order: str | None = None,
     flip_r: bool = False,
+    accidentals: Correction = None,
+    window: float | None = None,
+    efficiency: Correction = None,
+    readout: Correction = None,
+    flicker: float | None = None,
+    conf: str | os.PathLike[str] | None = None,
 ) -> list[Measurements]:
-    """Read a table, JSON, KwiatLab or pyQuil file. Its content decides the format, and it is never executed.
+    """Read a table, workbook, matrix, JSON or KwiatLab file.
+
+    Its content decides the format, and it is never executed. Statistics and corrections apply where the file
+    gives none. A correction may carry its standard error, as in "0.70±0.01".
 
     Args:
-        path: A UTF-8 text file of at most 20 MB.
-        shots: Shots per observable, for Pauli values that the file gives none for.
-        error: The standard error of each value, likewise.
-        exposure: Seconds per setting, when the file holds rates instead of counts.
-        bit_order: Which end of an outcome such as "01" belongs to the first letter of its setting:
-            "left", or "right" as in Qiskit.
+        path: A file of at most 20 MB.
+        columns: What the file's columns or keys are, as in "setting=comment,counts=pairs".
+        qubits: The pair to take from a larger register, counted from 0 as the bit order counts.
+        shots: Shots per setting, for values or probabilities.
+        error: The standard error of each number.
+        exposure: Seconds per setting, for rates.
+        bit_order: Which end of an outcome such as "01" belongs to the first letter of its setting: "left",
+            "right", or "qiskit".
         flip_r: Take the label R as -Y and L as +Y, as James et al. do.
+        accidentals: The background in each count, in the unit of the counts or rates.
+        window: The coincidence window in nanoseconds, to compute accidentals from the singles.
+        efficiency: Of the first qubit's + and - detectors, then the second's.
+        readout: P(1 | 0) and P(0 | 1) for the first qubit, then for the second.
+        flicker: The source's relative variation from one count to the next.
+        conf: KwiatLab's conf file. By default it is the one named as `path` is, with "conf" for "data".
 
     Returns:
         One `Measurements` per state.
     """
-    options = Options(shots, error, exposure, bit_order, flip_r)
-    with Path(path).open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    try:
-        if len(content) > MAX_BYTES:
-            raise ValueError(f"the file exceeds the limit of {MAX_BYTES // 10**6} MB: split it.")
-        text = re.sub(r"(?m)^```\w*", "", content.decode("utf-8-sig"))  # Code fences come with pasted text.
-        if _json.matches(text):
-            return assemble(_json.read(text), options)
-        if _kwiat.matches(text):
-            return [_kwiat.read_script(text, options)]
-        rows = _rows.split(text)
-        if matrix := _kwiat.matrix_in(rows):
-            return [_kwiat.read_matrix(matrix, options)]
-        return assemble(_table.read(rows), options)
-    except UnicodeDecodeError:
-        raise ValueError(f"{path}: this is not UTF-8 text: save it as CSV UTF-8.") from None
-    except ValueError as problem:
-        raise ValueError(f"{path}: {problem}") from None
+    sheet = _sheet(
+        columns,
+        shots=shots,
+        error=error,
+        exposure=exposure,
+        bit_order=bit_order,
+        flicker=flicker,
+        accidentals=accidentals,
+        window=window,
+        efficiency=efficiency,
+        readout=readout,
+    )
+    pair, content = _pair(qubits), _bytes(Path(path))
+    with _named(f"{path}: "):
+        found = _read(content, sheet)
+        if isinstance(found, dict):
+            _kwiat.read_matrix(_conf(Path(path), conf, sheet) | found, sheet)
+        elif conf:
+            raise ValueError("--conf goes with KwiatLab's matrix, and this file is none.")
+        elif found is not None:
+            return _matrices(found, sheet, pair)
+        seen = {given[:3] for key in sheet.keys if (given := sheet.columns.given(key))}
+        for name, role in sheet.columns.roles.items():
+            if role.role != "ignore" and role[:3] not in seen:
+                raise ValueError(
+                    f"--columns names {quoted(name)}, but the file has {quoted(*sorted(sheet.keys))}."
+                )
+        return assemble(sheet, pair, flip_r)
+
+
+def _read(content: bytes, sheet: Sheet) -> np.ndarray | dict[str, Any] | None:
+    """Add a file's entries to the sheet, or return its density matrices or KwiatLab's assignments."""
+    if content.startswith(b"\x93NUMPY"):
+        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+    if content.startswith(b"PK\x03\x04"):
+        pages = _table.from_workbook(content)
+    elif _json.matches(words := _decode(content)):
+        pages = _from_json(_json.load(words), sheet)
+    elif _kwiat.matches(words):
+        return _kwiat.assignments(words)
+    else:
+        pages = {"": _table.from_text(words, sheet.columns)}
+    for title in [title for title in pages if sheet.columns.given(title) == Name("ignore")]:
+        sheet.skip(f"sheet {quoted(title)} of {len(pages.pop(title))} rows", "by --columns")
+    for title, rows in pages.items():
+        with _named(f"sheet {quoted(title)}, which --columns ignore={title} would skip: " * (len(pages) > 1)):
+            if len(pages) == 1 and (numbers := _table.bare_numbers(rows, sheet)) is not None:
+                state = numbers.shape[1] == 4 or (len(numbers) == 8 and abs(np.trace(numbers) - 1) < 0.1)
+                return numbers if state else {"tomoinput": numbers}
+            _table.read(rows, sheet, (title,) * (len(pages) > 1))
+    return None
+
+
+def _conf(path: Path, conf: str | os.PathLike[str] | None, sheet: Sheet) -> dict[str, Any]:
+    """KwiatLab's settings: from the file given, or the one that it saves beside its data."""
+    beside = path.with_name(re.sub("(?i)data", "conf", path.name))
+    if conf := conf or (beside if beside != path and beside.exists() else None):
+        sheet.notes.append(f"The settings come from {conf}.")
+    return _kwiat.assignments(_decode(_bytes(Path(conf)))) if conf else {}
 
 
 def from_counts(
     counts: Mapping[str, Any],
     *,
+    qubits: Sequence[int] | None = None,
     exposure: float | None = None,
     bit_order: str | None = None,
     flip_r: bool = False,
+    accidentals: Correction = None,
+    efficiency: Correction = None,
+    readout: Correction = None,
+    flicker: float | None = None,
 ) -> Measurements:
     """Measurements from counts by setting and outcome, or by photon labels.
 
+    The options are those of `read_measurements`.
+
     Args:
         counts: Like {"XX": {"00": 480, "11": 470, "01": 50}, ...} or {"HH": 34749, "HV": 324, ...}.
-        exposure: As for `read_measurements`.
-        bit_order: Likewise. Without it only the correlators are used, as they do not depend on it.
-        flip_r: Likewise.
 
     Example:
         >>> from_counts({"ZX": {"10": 100}}, bit_order="right").values
         {'ZX': -1.0, 'ZI': 1.0, 'IX': -1.0}
     """
-    sheet = _json.from_object(counts)
-    if any(entry.is_value for entry in sheet.entries):
+    sheet = _sheet(
+        None,
+        exposure=exposure,
+        bit_order=bit_order,
+        flicker=flicker,
+        accidentals=accidentals,
+        efficiency=efficiency,
+        readout=readout,
+    )
+    sheet.add_object(counts)
+    data, *others = assemble(sheet, _pair(qubits), flip_r)
+    if data.counts is None or others:
         raise ValueError(
-            "counts gives one number for a Pauli setting: give its outcomes, or call certify on values."
+            "counts must hold the outcomes of each Pauli setting, for one state. For values, call certify."
         )
-    return assemble(sheet, Options(None, None, exposure, bit_order, flip_r))[0]
+    return data
+
+
+def _sheet(columns: str | Mapping[str, str] | None, **options: Any) -> Sheet:
+    """An empty sheet, with the options as the fields that every row inherits."""
+    fields = {}
+    for role, given in options.items():
+        if given is not None:
+            cell = " ".join(map(text, given)) if np.ndim(given) else text(given)
+            name = Name(role, unit="ns" * (role == "window"))
+            fields[role] = Field(cell, name, "--" + role.replace("_", "-"), "options")
+    if isinstance(columns, Mapping):
+        columns = ",".join(f"{role}={name}" for role, name in columns.items())
+    return Sheet(Columns(columns), fields)
+
+
+def _pair(qubits: str | Sequence[int] | None) -> tuple[int, ...]:
+    given = qubits if isinstance(qubits, str) else ",".join(map(str, () if qubits is None else qubits))
+    if given and (
+        not (match := re.fullmatch(r" *(\d{1,4}) *, *(\d{1,4}) *", given)) or int(match[1]) == int(match[2])
+    ):
+        raise ValueError(f"qubits is {quoted(given)}, but it must be two different numbers, such as 1,3.")
+    return tuple(map(int, given.split(","))) if given else ()
+
+
+@contextlib.contextmanager
+def _named(place: str) -> Iterator[None]:
+    """Put the place before a refusal. Formats with a fixed layout are indexed freely, and fail here."""
+    try:
+        yield
+    except RecursionError:
+        raise ValueError(f"{place}the file is nested too deeply to hold measurements.") from None
+    except (LookupError, TypeError, AttributeError, ArithmeticError, MemoryError) as problem:
+        raise ValueError(f"{place}the file is not laid out as its format requires: {problem!r}.") from None
+    except ValueError as problem:
+        raise ValueError(f"{place}{str(problem).rstrip('.')}.") from None
+
+
+def _bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"{path}: the file exceeds the limit of {MAX_BYTES // 10**6} MB: split it.")
+    return content
+
+
+def _decode(content: bytes) -> str:
+    """Text in the encodings that Excel saves: by its byte-order mark, or else UTF-8, or else Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    words = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    return re.sub(r"(?m)^```\w*", "", words)  # Code fences come with pasted text.
+
+
+def _from_json(content: Any, sheet: Sheet) -> dict[str, list[_table.Line]]:
+    """Add the content to the sheet, but for a list of lists, which is a table."""
+    if isinstance(content, list) and all(isinstance(row, list) for row in content):
+        return {"": list(_table.lines(enumerate(content, 1)))}
+    if isinstance(content, dict) and "measurement_states" in content:
+        _kwiat.read_json(content, sheet)
+    else:
+        sheet.add_object(_json.from_tomography(content, sheet) if _json.is_tomography(content) else content)
+    return {}
+
+
+def _matrices(array: np.ndarray, sheet: Sheet, pair: tuple[int, ...]) -> list[Measurements]:
+    """A density matrix or a ket, or a stack of matrices as a sweep."""
+    given = {field.name.role: field for field in sheet.fields}
+    if pair or sheet.columns.roles or set(given) - {"shots", "error"}:
+        raise ValueError("a density matrix is of two qubits, and takes only --shots, --error or --exact.")
+    if array.ndim == 3:
+        check_range("the stack", "the number of matrices", len(array), 1, MAX_STATES)
+    shots, error = (
+        number(given[role].text, role, {"."}) if role in given else None for role in ("shots", "error")
+    )
+    notes = (
+        "Took a density matrix in the basis 00, 01, 10, 11. Shots or an error apply to each Pauli value.",
+        *sheet.notes,
+    )
+    states = {f"matrix {n}": one for n, one in enumerate(array, 1)} if array.ndim == 3 else {None: array}
+    return [
+        dataclasses.replace(from_values(values_of(one), shots, error), name=name, notes=notes)
+        for name, one in states.items()
+    ]

@@ -1,216 +1,232 @@
-"""Tables: one measurement per row, one setting per row, or one state per row."""
+"""Tables, as text or in a workbook: where the header is, and what the rows around it are."""
 
+import contextlib
+import csv
+import io
+import itertools
 import re
-from collections import Counter
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from witness.lab import _cells
-from witness.lab._cells import is_label, is_number, letters, quoted, role
-from witness.lab._entries import Entry, Sheet
-from witness.lab._headers import is_data, is_grid, is_header, outcome_columns, sweep_column
-from witness.lab._rows import Row, check_size
+import numpy as np
 
+from witness.lab._cells import complex_array, is_number, number, quoted, text
+from witness.lab._entries import Field, Row, Scope, Sheet, check_size
+from witness.lab._names import PHOTONS, Columns, Name, is_label, meaning, suspicious
 
-def read(rows: list[Row]) -> Sheet:
-    """Find the header below any title, and read the rows in the layout that it shows."""
-    shots = None
-    for index, (where, cells) in enumerate(rows):
-        names = cells[1:] if cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
-        later = [row for row in rows[index + 1 : index + 20] if not row.cells[0].startswith("#")]
-        if is_header(names, later):
-            body = [
-                row
-                for row in rows[index + 1 :]
-                if [c.lower() for c in row.cells] != [c.lower() for c in cells]
-            ]
-            return read_body(Row(where, names), body, shots)
-        if stated := re.fullmatch(r"#? ?shots[ :=]+(\S+)", " ".join(filter(None, cells)), re.IGNORECASE):
-            shots = _cells.number(stated[1], where, set())
-        elif is_data(cells):
-            if (width := len([cell for cell in cells if cell])) > 2:
-                raise ValueError(
-                    f"{where}: {width} columns need a header that names them, such as observable,value,error "
-                    "or observable,value,shots or setting,outcome,counts."
-                )
-            return read_body(
-                Row(where, [*[""] * (len(cells) - 2), "observable", "value"]), rows[index:], shots
-            )
-    return Sheet()
+MAX_UNPACKED = 200_000_000
+
+_STATED = ("shots", "error", "time", "accidentals", "efficiency", "readout", "window", "flicker", "bit_order")
+# A mistyped first label is to be reported, not skipped as a title.
+_NEAR_LABEL = re.compile(rf"(?i)[<⟨]?([IXYZ{PHOTONS}]\W?[^\W\d]|[IXYZ]{{3,}})[>⟩]?")
 
 
-def read_body(header: Row, rows: list[Row], shots: float | None = None) -> Sheet:
-    """Read the rows under a header. `shots` applies to the rows that give none."""
-    names = header.cells
-    check_size(len(rows), len(names))
-    body: list[Row] = []
-    for where, cells in rows:
-        # "#3" numbers a row, and "#N/A" is a spreadsheet's failed formula.
-        if cells[0].startswith("#") and not re.fullmatch(r"#(\d+|N/A|[A-Z/0]+[!?])", cells[0]):
-            continue
-        units = not body and not any(is_label(cell) or re.search(r"\d", cell) for cell in cells)
-        if units or next(filter(None, cells), "").lower().rstrip(":") in ("total", "totals", "sum"):
-            continue
-        if any(not cell.startswith("#") for cell in cells[len(names) : len(names) + 1]):
-            raise ValueError(
-                f"{where}: found {len(cells)} cells, but expected {len(names)}: name each one in a header, "
-                "and use semicolons between numbers that contain commas."
-            )
-        body.append(Row(where, (cells + [""] * len(names))[: len(names)]))
-    marks = _cells.decimal_marks(cell for row in body for cell in row.cells)
-    roles = {role(name) for name in names}
-    by_row = "label" in roles or {"first", "second"} <= roles
-    if is_grid(names):
-        sheet = Sheet([
-            _entry(where, cells[0] + name, {"value": cell}, marks)
-            for where, cells in body
-            for name, cell in zip(names[1:], cells[1:], strict=True)
-            if cell
-        ])  # fmt: skip
-    elif any(map(sweep_column, names)) and not (by_row and roles & {"value", "count", "rate"}):
-        sheet = _sweep(header, body, marks)
-    else:
-        sheet = _long(header, body, marks)
-    sheet.entries = [entry._replace(shots=shots) if entry.shots is None else entry for entry in sheet.entries]
-    return sheet
+class Line(NamedTuple):
+    where: str
+    cells: list[str]
 
 
-def _entry(where: str, label: str, cells: dict[str, str], marks: set[str], state: str | None = None) -> Entry:
-    entry = Entry(where, label, 0, cells.get("outcome"), state=state)
-    if not is_label(label):
-        return entry  # `assemble` names the label, which is the first thing wrong.
-    number, error = (
-        _cells.value_and_error(cells["value"], where)
-        if entry.is_value
-        else (_cells.number(cells["value"], where, marks), None)
+class _Header(NamedTuple):
+    """The columns' names, how many rows of title there are, and the first row of the body."""
+
+    names: list[str]
+    titles: int
+    body: int
+
+
+def lines(rows: Iterable[tuple[int, Iterable[Any]]]) -> Iterator[Line]:
+    """The numbered rows that hold anything, as text, without their empty cells on the right."""
+    for count, (place, row) in enumerate(rows, 1):
+        cells = [text(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        check_size(count, len(cells))
+        if cells:
+            yield Line(f"line {place}", cells)
+
+
+def _split(content: str, separator: str) -> Iterator[Line]:
+    if separator == " ":
+        content = re.sub(r"(?m) ?(±|\+/-) ?", "±", re.sub(r"[ \t]+", " ", content))
+        content = re.sub(r"(?<=[\d.]) ?([-+]) ?([\d.]+(e[-+]\d+)?) ?([ij])\b", r"\1\2\4", content)  # 1 + 2i
+    reader = csv.reader(io.StringIO(content, newline=None), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from lines((reader.line_num, row) for row in reader)
+    except csv.Error as error:
+        raise ValueError(f"line {reader.line_num}: {error}: check for an unclosed quotation mark.") from None
+
+
+def from_text(content: str, columns: Columns) -> list[Line]:
+    """The rows under the first separator that shows a header, or else the one that shows most cells."""
+    samples = {mark: list(itertools.islice(_split(content[:100_000], mark), 200)) for mark in "\t;,|=: "}
+    headed = (
+        mark for mark, rows in samples.items() if (top := _header(rows, columns)) and len(top.names) > 1
     )
-    return entry._replace(
-        number=number,
-        error=_cells.number(cells["error"], where) if cells.get("error") else error,
-        shots=_cells.number(cells["shots"], where, marks) if cells.get("shots") else None,
-        time=_cells.number(cells["time"], where) if cells.get("time") and not entry.is_value else None,
-    )
+    widest = max("\t;, ", key=lambda mark: min((len(row.cells) for row in samples[mark][-3:]), default=0))
+    return list(_split(content, next(headed, widest)))
 
 
-def _long(header: Row, body: list[Row], marks: set[str]) -> Sheet:
-    names = header.cells
-    outcomes = outcome_columns(names)
-    at: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if (kind := role(name)) and at.setdefault(kind, index) != index and kind != "state":
-            raise ValueError(
-                f"{header.where}: {quoted(names[at[kind]])} and {quoted(name)} mean the same: keep one."
-            )
-    sheet = Sheet(default_bit_order="left", rates="rate" in at and not {"value", "count"} & set(at))
-    if "value" in at and "count" in at and "shots" not in at:
-        at["shots"] = at.pop("count")
-    source = next((kind for kind in ("value", "count", "rate", "shots") if kind in at), None)
-    if not ("label" in at or {"first", "second"} <= set(at)) or not (source or outcomes):
-        raise ValueError(f"{header.where}: expected the columns observable and value, or setting and counts.")
-    if source and not outcomes:
-        at["value"] = at.pop(source)
+def from_workbook(content: bytes) -> dict[str, list[Line]]:
+    """The rows of each sheet that has any. A formula gives the value that was saved with it."""
+    import openpyxl
 
-    records = [(where, {kind: cells[index] for kind, index in at.items()}, cells) for where, cells in body]
-    labels = [
-        (record["label"] if "label" in at else record["first"] + record["second"]) for _, record, _ in records
-    ]
-    labels, states = _translate_pyquil(labels)
-    if "state" in at:
-        named = [record["state"] for _, record, _ in records]
-        # A column that differs on every row numbers the rows; it does not tell states apart.
-        if len(set(named)) < len(named) or len(set(labels)) < len(labels):
-            states = _fill_down(named)
-    if outcomes or "outcome" in at:
-        labels = _fill_down(labels)
-    for (where, record, cells), label, state in zip(records, labels, states, strict=True):
-        if outcomes:
-            for index, outcome in outcomes.items():
-                count = {**record, "outcome": outcome, "value": cells[index]}
-                sheet.entries.append(_entry(where, label, count, marks, state))
-        elif record["value"] or "outcome" in at or not is_label(label):
-            sheet.entries.append(_entry(where, label, record, marks, state))
-        else:
-            sheet.notes.append(f"{letters(label)} at {where} has no value, and is taken as not measured.")
-    if len(set(states)) == 1:
-        sheet.entries = [entry._replace(state=None) for entry in sheet.entries]
-
-    values = [entry for entry in sheet.entries if entry.is_value and is_label(entry.label)]
-    if values and source != "value":
-        raise ValueError(
-            f"{values[0].where}: counts of {letters(values[0].label)} need a column named outcome."
-        )
-    if values and all(entry.error is None and entry.shots is None for entry in values):
-        # Dropping a column of errors for its unfamiliar name would pass noisy values off as exact.
-        for index, name in enumerate(names):
-            column = [cells[index] for _, cells in body if cells[index]]
-            counting = column in ([str(n + start) for n in range(len(column))] for start in (0, 1))
-            if index not in at.values() and not counting and all(map(is_number, column)):
-                raise ValueError(
-                    f"{header.where}: unknown column {quoted(name)}: name it error or shots, or remove it."
-                )
-    return sheet
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()) > MAX_UNPACKED:
+            raise ValueError(f"the workbook unpacks to more than {MAX_UNPACKED // 10**6} MB: split it.")
+        with warnings.catch_warnings(action="ignore"):  # They are about styles.
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            for page in book.worksheets:
+                page.reset_dimensions()  # Some programs record a wrong size, which would hide rows.
+            pages = {page.title: list(lines(enumerate(page.values, 1))) for page in book.worksheets}
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
+        raise ValueError(f"this is not an .xlsx workbook: {error}.") from None
+    return {title: rows for title, rows in pages.items() if rows}
 
 
-def _fill_down(cells: list[str]) -> list[str]:
-    """A merged cell is saved once, with blanks below."""
-    filled: list[str] = []
-    for cell in cells:
-        filled.append(cell or (filled[-1] if filled else ""))
-    return filled
-
-
-def _translate_pyquil(labels: list[str]) -> tuple[list[str], list[str]]:
-    """Two-letter labels, with the lower-numbered qubit first, and the input state of each row."""
-    parsed = [_cells.pyquil(label) for label in labels]
-    qubits = sorted({qubit for setting in parsed if setting for qubit in setting[1]})
-    if len(qubits) > 2:
-        raise ValueError(f"the settings act on {len(qubits)} qubits, but only two are supported.")
-    return (
-        [
-            "".join(setting[1].get(qubit, "I") for qubit in qubits).ljust(2, "I") if setting else label
-            for setting, label in zip(parsed, labels, strict=True)
-        ],
-        [setting[0] if setting else "" for setting in parsed],
-    )
-
-
-def _sweep(header: Row, body: list[Row], marks: set[str]) -> Sheet:
-    at: dict[tuple[str, str], int] = {}
-    naming = []
-    for index, name in enumerate(header.cells):
-        kind = role(name)
-        if column := sweep_column(name) or (
-            ("", kind) if kind in ("error", "shots") and name.lower() != "n" else None
+def _header(rows: list[Line], columns: Columns) -> _Header | None:
+    for index, (_, cells) in enumerate(rows[:200]):
+        below = [row.cells for row in rows[index + 1 : index + 20] if not row.cells[0].startswith("# ")][:3]
+        # A "#" before the names starts a comment, unless the rows have a cell for it.
+        numbered = cells[0] == "#" and (len(cells) == 1 or any(len(row) == len(cells) for row in below[:1]))
+        names = cells if numbered else [cells[0].lstrip("# "), *cells[1:]][cells[0] == "#" :]
+        filled = [cell for cell in cells if cell]
+        if columns.roles and all(map(str.isdigit, columns.roles)):
+            if any(map(is_number, cells)) and len(cells) >= max(map(int, columns.roles)):
+                return _Header([str(n + 1) for n in range(len(cells))], index, index)
+        elif (
+            len(filled) == 2
+            and _NEAR_LABEL.fullmatch(filled[0])
+            and is_number(filled[1])
+            and not meaning(filled[0]).role
         ):
-            if at.setdefault(column, index) != index:
-                raise ValueError(f"{header.where}: column {quoted(name)} is a duplicate: keep one.")
-        elif re.fullmatch(r"[XYZ].|.[XYZ]", letters(name)) or re.search(r"XX|XY|XZ|YX|YY|YZ|ZX|ZY|ZZ", name):
-            raise ValueError(
-                f"{header.where}: unknown label {quoted(name)}: expected XX, XX_error or XX_shots."
+            return _Header([""] * (len(cells) - 2) + ["setting", "value"], index, index)
+        elif _is_grid(names) or _are_names(names, below, columns):
+            return _Header(names, index, index + 1)
+    return None
+
+
+def _is_grid(names: list[str]) -> bool:
+    """Whether the columns are the second qubit's letters, so that each row starts with the first's."""
+    return len(names) > 2 and not is_label(names[0]) and {*map(str.upper, names[1:])} <= {*"IXYZ", *PHOTONS}
+
+
+def _are_names(names: list[str], below: list[list[str]], columns: Columns) -> bool:
+    meanings = [columns.meaning(name) for name in names]
+    roles = {name.role for name in meanings}
+    if ("setting" in roles or {"first", "second"} <= roles) and any(name.measured for name in meanings):
+        return True
+    # Numbers below it tell a header from a title that mentions an observable.
+    under = [cell for row in below for name, cell in zip(meanings, row, strict=False) if name.setting]
+    return not any(map(is_number, names)) and any(map(is_number, under))
+
+
+def bare_numbers(rows: list[Line], sheet: Sheet) -> np.ndarray | None:
+    """The table as a complex matrix, if below any title it is only 4, 8 or 13 columns of numbers."""
+    cells = [[one for cell in row.cells if (one := cell.strip("[], "))] for row in rows]
+    numeric = (k for k, row in enumerate(cells) if len(row) > 3 and re.match(r"[-+.(]*\d[^a-dk-z]*$", row[0]))
+    if (
+        _header(rows, sheet.columns)
+        or (start := next(numeric, None)) is None
+        or len(cells[start]) not in (4, 8, 13)
+    ):
+        return None
+    for title in rows[:start]:
+        _title(title, sheet, sheet.top.scope)
+    return complex_array([row for row in cells[start:] if row and row[0][0] != "#"], "a table with no header")
+
+
+def read(rows: list[Line], sheet: Sheet, state: tuple[str, ...] = ()) -> None:
+    """Add a table to the sheet, with what the lines above its header state."""
+    if not (header := _header(rows, sheet.columns)):
+        widest = max(rows[:20], key=lambda row: len(row.cells), default=None)
+        seen = f"At {widest.where} the reader saw {quoted(*widest.cells)}. " if widest else ""
+        raise ValueError(
+            f"no measurements found. {seen}It needs a header such as observable,value,error or "
+            "setting,counts. Name other columns, by name or number, with --columns "
+            "setting=NAME,counts=NAME,error=NAME,time=NAME."
+        )
+    place, names = sheet.top._replace(state=state, scope=dict(sheet.top.scope)), header.names
+    for title in rows[: header.titles]:
+        _title(title, sheet, place.scope)
+    repeated = [str(row.cells).lower() for row in rows[header.titles : header.body]]
+    body = [row for row in rows[header.body :] if str(row.cells).lower() not in repeated]
+    if body and not any(is_label(cell) or re.search(r"\d|^#", cell) for cell in body[0].cells):
+        units = [cell.strip("()[]-") for cell in body.pop(0).cells]
+        names = [f"{n} ({u})" if u else n for n, u in itertools.zip_longest(names, units, fillvalue="")]
+    meanings = [sheet.columns.meaning(name) for name in names]
+    sweep, roles = any(name.setting for name in meanings), [name.role for name in meanings]
+    # A merged cell is saved once, with blanks below.
+    merged = [not sweep and (role == "state" or (role == "setting" and "outcome" in roles)) for role in roles]
+    row = [""] * len(names)
+    for position, cells in enumerate(_data(body, len(names), sweep and not meanings[0].setting, sheet), 1):
+        row = [new or old * keep for new, old, keep in zip(cells.cells, row, merged, strict=True)]
+        if not _is_grid(names):
+            sheet.add(Row(cells.where, list(zip(names, row, strict=True))), place._replace(position=position))
+        elif is_label(row[0] + names[1]):
+            sheet.add(
+                Row(cells.where, [(row[0] + n, cell) for n, cell in zip(names[1:], row[1:], strict=True)]),
+                place,
             )
         else:
-            naming.append(index)
-    if all(kind == "value" for _, kind in at):
-        for name in filter(_cells.hints_at_statistics, header.cells):
+            raise ValueError(f"{cells.where}: unknown label {quoted(row[0] + names[1])}.")
+
+
+def _data(body: list[Line], width: int, named: bool, sheet: Sheet) -> Iterator[Line]:
+    """The rows that are neither comments nor totals, at full width. If `named`, each starts with any name."""
+    for index, (where, cells) in enumerate(body):
+        if len(cells) > width and cells[width].startswith("#"):
+            sheet.skip(f"the end of {where}", "a comment")
+            cells = cells[:width]
+        total = next(filter(None, cells), "").lower().rstrip(":") in ("total", "totals", "sum")
+        # "#3" numbers a row, and "#N/A" is a spreadsheet's failed formula.
+        if re.match(r"#(?!(\d+|N/A|[A-Z/0]+[!?])$)", cells[0]) and not (named and len(cells) == width):
+            _title(Line(where, cells), sheet, None)
+        elif total and (not named or _sums(cells, body[:index])):
+            sheet.skip(where, "a total")
+        elif len(cells) > width:
             raise ValueError(
-                f"{header.where}: unknown column {quoted(name)}: name it error or shots, or remove it."
+                f"{where}: found {len(cells)} cells, {quoted(*cells)}, but expected {width}: name each one "
+                "in a header, and use semicolons between numbers that contain commas."
             )
-    sheet = Sheet()
-    seen: Counter[str] = Counter()
-    for where, cells in body:
-        parts = [f"{header.cells[i]}={cells[i]}".removeprefix("=") for i in naming if cells[i]]
-        name = ", ".join(parts) or f"row {len(seen) + 1}"
-        seen[name] += 1
-        if seen[name] > 1:
-            seen[name := f"{name} ({where})"] += 1
-        before = len(sheet.entries)
-        for (label, kind), index in at.items():
-            if kind == "value" and cells[index]:
-                record = {
-                    k: cells[i]
-                    for own in ("", label)
-                    for (one, k), i in at.items()
-                    if one == own and cells[i]
-                }
-                sheet.entries.append(_entry(where, label, record, marks, name))
-        if len(sheet.entries) == before:
-            raise ValueError(f"{where}: this row holds no values: fill it in or remove it.")
-    return sheet
+        else:
+            yield Line(where, cells + [""] * (width - len(cells)))
+
+
+def _sums(cells: list[str], earlier: list[Line]) -> bool:
+    """Whether every number in the row is the sum of those above it."""
+    with contextlib.suppress(ValueError, IndexError):
+        sums = {
+            k: sum(number(row.cells[k] or "0", "") for row in earlier)
+            for k in range(1, len(cells))
+            if cells[k]
+        }
+        return len(earlier) > 1 and all(abs(total - number(cells[k], "")) < 1e-9 for k, total in sums.items())
+    return False
+
+
+def _title(line: Line, sheet: Sheet, scope: Scope | None) -> None:
+    """Read a line above the header, or a comment below it, for which `scope` is None.
+
+    Above the header, "shots: 20" or "20 shots per setting" holds for every row. Other prose is only a title,
+    unless it seems to say how the numbers are to be read.
+    """
+    words = " ".join(filter(None, line.cells)).lstrip("# ")[:500]
+    turned = re.sub(r"(?i)^(\d[\d.,e ]*) (shots)( (per|each|a)\b\D*)?$", r"\2: \1", words)
+    stated = re.fullmatch(r"([^\d:=]+?)[\s:=]+([\d.][^:]*?|left|right|qiskit) ?([mnpμ]?s|k?Hz)?", turned)
+    name = meaning(stated[1]).within(Name(unit=(stated[3] or "").lower())) if stated else Name()
+    hinted = re.search(r"(?i)\b(k?hz|k?cps|per second|subtracted)\b", words) or (
+        suspicious(words.lower()) and re.search(r"\d", words)
+    )
+    divides = scope is None and meaning(re.split(r"[\s:=]", words)[0]).role == "state"
+    if stated and scope is not None and name.role in _STATED and stated[1] != "T":  # That is a temperature.
+        scope[name[:3]] = Field(stated[2], name, stated[1], line.where)
+        sheet.fields.append(scope[name[:3]])
+    elif (hinted or divides) and not sheet.columns.roles:
+        raise ValueError(
+            f"{line.where}: {quoted(words)} may say how to read the numbers. Give it as a column, or above "
+            "the header as in shots: 1000, or pass --columns ignore=title."
+        )
+    else:
+        sheet.skip(f"{line.where}, {quoted(words)}", "a title or comment")

@@ -1,15 +1,18 @@
 """From measurements to a verdict that holds.
 
-With the stated confidence the true expectations all lie within `Measurements.widths` of their estimates.
-A verdict is a statement about every state in that box, so it holds although the witness is chosen from
-the same data.
+With the stated confidence the true expectations all lie within a box around their estimates, which is widened
+for each fault that the data shows. A verdict is a statement about every state in that box, so it holds
+although the witness is chosen from the same data.
 """
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from witness.lab._counts import Counts
 from witness.lab._measurements import Measurements, PerObservable, from_values, values_of
+from witness.lab._redundancy import region
 from witness.proofs._advice import advise
 from witness.proofs._sdp import BASIS, TRANSPOSED, Pair, Witness, closest, verify
 from witness.proofs._verdict import Status, Verdict
@@ -18,27 +21,35 @@ from witness.quantum._pauli import OBSERVABLES
 TOLERANCE = 1e-6  # On each value; it covers states computed in float32.
 INCONSISTENT = 0.15  # Real tomography lands up to about 0.1 from the nearest state.
 
+_PROOFS = ("entangled", "separable")
 _CAUSES = (
-    "The usual causes are a wrong sign (Y, or R and L, on one qubit only), swapped qubits or bit order, "
-    "values in percent, settings with unequal exposure, and values from different states."
+    "The usual causes are unequal detectors, a wrong sign (Y, or R and L, on one qubit only), swapped "
+    "qubits or bit order, values in percent, unequal exposures, and values from different states."
 )
 
 
 def certify(
-    data: Any, *, shots: PerObservable = None, errors: PerObservable = None, confidence: float = 0.99
+    data: Any,
+    *,
+    shots: PerObservable = None,
+    errors: PerObservable = None,
+    exact: bool = False,
+    confidence: float = 0.99,
 ) -> Verdict:
     """Decide what measurements on any two-qubit state prove.
 
     The status is "entangled" when no separable state fits the data, "separable" when the data is complete
     and every state that fits is separable, "inconsistent" when it is far from every state, and otherwise
-    "undecided". A wrong "entangled" or "separable" has probability at most 1 - confidence.
+    "undecided". A wrong "entangled" or "separable" has probability at most 1 - confidence. Data with no
+    statistics proves nothing: it is "undecided", with the condition that would settle it.
 
     Args:
         data: A dictionary with any of the 15 Pauli values; a 4x4 density matrix or a ket (NumPy, JAX,
             QuTiP or Qiskit); or `Measurements` from `read_measurements` or `from_counts`.
         shots: Repetitions per observable: one number, or a dictionary. For plain means of +1 and -1.
         errors: Standard errors, taken as Gaussian: one number, or a dictionary. With shots as well, the
-            wider interval counts. With neither, the values are taken as exact.
+            wider interval counts.
+        exact: The values are computed, not measured or fitted, and so have no error.
         confidence: The confidence level, from 0.5 up to but not including 1.
 
     Returns:
@@ -58,83 +69,190 @@ def certify(
         raise ValueError(
             "data is Measurements, which carry their own statistics: leave out shots and errors."
         )
-    status, reason, details = _decide(data, confidence)
-    values = data.values
-    if not data.exact and status in ("entangled", "separable"):
-        reason += f", at {100 * confidence:.10g}% confidence"
-    notes = list(data.notes)
-    if data.exact:
-        notes.append("No shots or errors were given, so the values are taken as exact.")
-    if status == "entangled" and details["margin"] < _rounding(data):
-        notes.append(
-            "If the values are rounded, their rounding exceeds the margin: give errors or more digits."
+    if exact and not data.bare.all():
+        raise ValueError(
+            "exact is for computed states, but the data has shots, errors or counts: leave it out."
         )
-    return Verdict(
-        status,
-        reason + ".",
-        None if data.exact else confidence,
-        values,
-        tuple(name for name in OBSERVABLES if name not in values),
-        notes=tuple(notes),
-        **details,
+    verdict = _either_order(data, confidence, exact)
+    if data.rival is not None and verdict.status == "inconsistent":
+        other = _judge(data.rival, confidence, exact)
+        verdict = other if other.status != "inconsistent" and not other.faults else verdict
+    return verdict
+
+
+def _either_order(data: Measurements, confidence: float, exact: bool) -> Verdict:
+    """A proof must hold under both bit orders, unless the data fits no state under the other one."""
+    verdict = _judge(data, confidence, exact)
+    if data.rival is None or verdict.status not in _PROOFS:
+        return verdict
+    other = _judge(data.rival, confidence, exact)
+    if other.status == verdict.status or (other.status == "inconsistent" and not verdict.faults):
+        return verdict
+    reason = f"the state is {verdict.status} under one bit order, but not under the other"
+    return _verdict(data, confidence, "undecided", reason, advice="Pass --bit-order left or right.")
+
+
+def _judge(data: Measurements, confidence: float, exact: bool) -> Verdict:
+    """The verdict on one reading of the data. A proof that lacks statistics becomes a condition."""
+    if exact or not data.bare.any():
+        return _decide(dataclasses.replace(data, exact=exact), confidence)
+    if data.lacks:
+        return _without_exposure(data, confidence)
+    if data.bare.all():
+        hoped, which = _decide(dataclasses.replace(data, exact=True), confidence), "every value"
+    elif (verdict := _decide(data, confidence)).status != "undecided":
+        return verdict
+    else:
+        hoped = _decide(dataclasses.replace(data, errors=data.errors + TOLERANCE * data.bare), confidence)
+        which = "every value whose error is 0"
+    advice = "Give --shots or --error, or --exact if the state is computed and not measured or fitted."
+    if hoped.margin is None:
+        return dataclasses.replace(hoped, confidence=None, advice=f"{hoped.advice} {advice}")
+    reason = f"shots or errors are missing, so nothing is proved: {hoped.status} if {which} is right to "
+    return _verdict(
+        data, None, "undecided", f"{reason}{hoped.margin:.3g}", advice=advice, needed_error=hoped.margin
     )
 
 
-def _decide(data: Measurements, confidence: float) -> tuple[Status, str, dict[str, Any]]:
-    estimate = data.estimates, data.estimates
-    down, up = data.widths(confidence)
+def _without_exposure(data: Measurements, confidence: float) -> Verdict:
+    """For rates or probabilities: the exposure, or the shots, at which they would prove entanglement."""
+    assert data.counts is not None
+    reason = f"the {data.lacks} {'are' if data.lacks == 'shots' else 'is'} not given, so nothing is proved"
+    advice = f"Give --{data.lacks}, or --exact if the numbers are computed."
+    hopeless = closest(data, (data.estimates, data.estimates), separable=True).distance < TOLERANCE
+    steady = dataclasses.replace(data.counts, flicker=0.0)
+    for counts, proviso in (
+        () if hopeless else ((data.counts, ""), (steady, " and the source was steady (--flicker 0)"))
+    ):
+        if enough := _least_factor(counts, data.calibration, confidence):
+            amount = (
+                f"had {np.ceil(enough):,.0f} shots"
+                if data.lacks == "shots"
+                else f"was counted for {enough:g} s"
+            )
+            reason += f": entangled if each setting {amount}{proviso}"
+            return _verdict(data, None, "undecided", reason, advice=advice, needed_exposure=enough)
+    return _verdict(data, None, "undecided", f"{reason}, nor would it be with more counts", advice=advice)
+
+
+def _least_factor(counts: Counts, calibration: float, confidence: float) -> float | None:
+    """To two digits and within a fifth, the least multiple of these counts that proves entanglement."""
+
+    def proves(factor: float) -> bool:
+        data = Measurements.of(counts.scaled(factor), calibration=calibration)
+        return _decide(data, confidence).status == "entangled"
+
+    # It is a scan, not a bisection: with many counts, a misfit that was noise becomes a fault.
+    ladder = np.array([float(f"{2 ** (k / 4) / counts.counts.max():.2g}") for k in range(8, 100)])
+    if (coarse := next((k for k in range(4, len(ladder), 4) if proves(ladder[k])), None)) is None:
+        return None
+    return float(next(filter(proves, ladder[coarse - 3 : coarse + 1])))
+
+
+def _verdict(
+    data: Measurements, confidence: float | None, status: Status, reason: str, **details: Any
+) -> Verdict:
+    values = data.values
+    missing = tuple(name for name in OBSERVABLES if name not in values)
+    level = None if data.exact else confidence
+    details.setdefault("notes", data.notes)
+    return Verdict(status, reason + ".", level, values, missing, **details)
+
+
+def _decide(data: Measurements, confidence: float) -> Verdict:
+    found = region(data, confidence)
+    centre, (down, up), faults = (found.low, found.high), found.widths, list(found.faults)
     # A floor keeps the program well scaled when some values are far more precise than others.
     floor = 0 if data.exact else max(1e-3 * min(max(down.max(), up.max()), 1), TOLERANCE)
     down, up = np.maximum(down, floor), np.maximum(up, floor)
 
     def box(scale: float = 1, extra: float = 0) -> Pair:
-        return data.estimates - scale * down - extra, data.estimates + scale * up + extra
+        return found.low - scale * down - extra, found.high + scale * up + extra
+
+    def verdict(status: Status, reason: str, **details: Any) -> Verdict:
+        assumed = (*data.assumptions, *found.assumptions) if status in _PROOFS else ()
+        if status in _PROOFS:
+            reason += ", taken as exact" if data.exact else f", at {100 * confidence:.10g}% confidence"
+        if assumed:
+            reason += ", assuming " + " and ".join(filter(None, [", ".join(assumed[:-1]), assumed[-1]]))
+        return _verdict(
+            data, confidence, status, reason, faults=tuple(faults), assumptions=assumed, **details
+        )
+
+    if found.excess > INCONSISTENT:
+        reason = f"no quantum state fits: its marginals disagree by {found.excess:.3g} beyond their noise"
+        return verdict("inconsistent", reason, advice=_CAUSES)
 
     # Distances are in widths, or in plain values for exact data. Up to `reach`, a state fits.
     steps, reach = (None, TOLERANCE) if data.exact else ((down, up), 1)
-    fit = closest(data, estimate, steps, separable=True)
-    physical = closest(data, estimate, steps, separable=False).distance if fit.distance > reach / 100 else 0
+    fit = closest(data, centre, steps, separable=True)
+    physical = closest(data, centre, steps, separable=False).distance if fit.distance > reach / 100 else 0
     unphysical = physical > reach
 
     # An estimate outside the states shows an error of at least that size. Twice it is allowed on top of the
     # statistics, so that being unphysical is never the evidence. It also shows "exact" values as rounded.
-    bounds = box(1 + 2 * max(physical, 0))
+    # A correlator can move by as much as its two marginals together, so their shift counts twice as well.
+    bounds = box(1 + 2 * max(physical, 0), 2 * found.shift)
     if unphysical:
         excess = physical if data.exact else closest(data, box(), separable=False).distance
+        misses = f"no quantum state fits the data: each misses some value by {excess:.3g} beyond its error"
         if excess > INCONSISTENT:
-            reason = (
-                f"every quantum state misses some value by {excess:.3g} or more, beyond its statistical error"
-            )
-            return "inconsistent", reason, {"advice": _CAUSES}
-        bounds = box(3, max(2 * excess, _rounding(data)))
-        fit = fit if data.exact else closest(data, bounds, separable=True)
+            return verdict("inconsistent", misses, advice=_CAUSES)
+        faults.append(f"{misses.capitalize()}. The verdict allows twice that. {_CAUSES}")
+        bounds = box(3, max(2 * excess, 2 * found.shift, _rounding(data) * data.exact))
+    if faults and not data.exact:
+        bounds = bounds[0] - found.reserve, bounds[1] + found.reserve
+        fit = closest(data, bounds, separable=True)
 
     witness = verify(data, fit)
     if witness and witness.worst(*bounds) < -TOLERANCE:
-        return "entangled", "no separable state fits the data", _evidence(data, witness, bounds)
+        evidence = _evidence(data, witness, bounds)
+        if evidence["margin"] < _rounding(data):
+            evidence["notes"] = (*data.notes, "If the values are rounded, their rounding exceeds the margin.")
+        reason = "no separable state fits the data"
+        if unphysical:
+            reason = (
+                "no quantum state fits the data, but even with that fault allowed for no separable one does"
+            )
+        elif faults:
+            reason += ", even with its faults allowed for"
+        return verdict("entangled", reason, **evidence)
 
     lead = 0.0 if data.exact else fit.distance - physical
     if data.determined.all() and not unphysical:
-        smallest, spread = _transpose_range(data, box())
+        smallest, spread = _transpose_range(data, box(1, 2 * found.shift))
         # An error of 1 in every value moves an eigenvalue by at most this.
         slope = _transpose_range(data, (data.estimates - 1, data.estimates + 1))[1]
         if smallest - spread >= -slope * TOLERANCE * data.exact:
-            margin = max(smallest - spread, 0) / slope
-            return "separable", "every state that fits the data is separable", {"margin": margin}
-        lead = max(lead, _transpose_range(data, estimate)[0] / spread if spread else 0)
+            subject = (
+                "the state" if data.exact else "the state as these detectors saw it, background included,"
+            )
+            if data.counts is not None and data.counts.accidentals.any():
+                subject = "the state as these detectors saw it, less its accidentals,"
+            reason = f"{subject} is separable, as is every state that fits the data"
+            return verdict("separable", reason, margin=max(smallest - spread, 0) / slope)
+        lead = max(lead, _transpose_range(data, centre)[0] / spread if spread else 0)
     if unphysical:
-        reason = "the data lies slightly outside the quantum states, and too near the separable ones to tell"
+        reason = "no quantum state fits the data, and it lies too near the separable ones to tell"
+    elif faults:
+        reason = "with its faults allowed for, a separable state fits the data"
     elif fit.distance > reach:
         reason = "the data is too near the separable states, given how far it lies outside all states"
     else:
         reason = "a separable state fits the data, which does not show that the state is separable"
-    return "undecided", reason, advise(data, fit.state, lead, unphysical=unphysical)
+    advice = advise(data, fit.state, lead, faulty=bool(faults))
+    if found.flicker and not faults:
+        advice["advice"] += (
+            f" These counts cannot rule out a flicker of {found.flicker:.1%}, which is allowed for. "
+            "More bases would bound it, or state it with --flicker."
+        )
+    return verdict("undecided", reason, **advice)
 
 
 def _rounding(data: Measurements) -> float:
-    """Half the last decimal place of values that were given as exact."""
+    """Half the last decimal place of values that were given as such."""
     places = (n for n in range(1, 6) if np.abs(data.estimates.round(n) - data.estimates).max() < 1e-7)
-    return 0.5 * 10.0 ** -next(places, np.inf) if data.exact else 0.0
+    return 0.5 * 10.0 ** -next(places, np.inf) if data.counts is None else 0.0
 
 
 def _transpose_range(data: Measurements, bounds: Pair) -> tuple[float, float]:

@@ -15,7 +15,7 @@ class Verdict:
     Attributes:
         status: "entangled", "separable", "undecided" or "inconsistent".
         reason: Why, in a sentence.
-        confidence: The confidence level, or None for data taken as exact.
+        confidence: The confidence level, or None for data that is exact or has no statistics.
         values: The Pauli values that the data determines.
         missing: The Pauli observables that it does not.
         operator: When entangled, the 4x4 witness W, with Tr(W rho) >= 0 for every separable state.
@@ -26,7 +26,11 @@ class Verdict:
         advice: When undecided, what to do next; when inconsistent, the usual causes.
         next_observable: The observable that the advice names, if any.
         shots_factor: The multiple of the present shots that the advice names, if any.
-        notes: What was assumed in reading the data.
+        needed_error: For values with no statistics, the error within which they would be a proof.
+        needed_exposure: For rates, the seconds per setting that a proof would need; for probabilities, shots.
+        faults: A sentence for each test of the data's own redundancy that failed, with the likely cause.
+        assumptions: What a proof assumes and the data cannot show. `reason` names them too.
+        notes: How the data was read.
     """
 
     status: Status
@@ -41,11 +45,15 @@ class Verdict:
     advice: str | None = None
     next_observable: str | None = None
     shots_factor: float | None = None
+    needed_error: float | None = None
+    needed_exposure: float | None = None
+    faults: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     def as_dict(self) -> dict[str, Any]:
         """The attributes as plain Python, with the operator split into its real and imaginary parts."""
-        result = {**vars(self), "missing": list(self.missing), "notes": list(self.notes)}
+        result = {name: list(item) if isinstance(item, tuple) else item for name, item in vars(self).items()}
         if self.operator is not None:
             result["operator"] = {"real": self.operator.real.tolist(), "imag": self.operator.imag.tolist()}
         return result
@@ -63,8 +71,9 @@ class Verdict:
         if self.margin is not None:
             error = "an error" if self.confidence is None else "a further, systematic error"
             parts.append(("Margin", f"The proof survives {error} of {self.margin:.3g} in every value."))
+        parts.extend(("Fault", fault) for fault in self.faults)
         parts.append(("Check" if self.status == "inconsistent" else "Next", self.advice or ""))
-        parts.extend(("Note", note) for note in self.notes)
+        parts.extend(("Read", note) for note in self.notes)
         return [(heading, text) for heading, text in parts if text]
 
     def __str__(self) -> str:

@@ -1,0 +1,126 @@
+"""From a sheet's entries to one `Measurements` for each state."""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from witness.lab._cells import check_range, decimal_marks, quoted
+from witness.lab._counting import from_counted
+from witness.lab._counts import misread, product
+from witness.lab._entries import Entry, Sheet
+from witness.lab._measurements import MAX_VALUE, Measurements
+from witness.lab._settings import AXES, Setting, preparation
+from witness.lab._state import State
+
+MAX_STATES = 100_000
+
+
+def assemble(sheet: Sheet, qubits: tuple[int, ...], flip_r: bool) -> list[Measurements]:
+    """One `Measurements` for each state of the sheet."""
+    sheet.refuse_unknown()
+    states: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
+    for name, entries in sheet.states.items():
+        for entry in entries:
+            states[*name, preparation(entry.setting)].append(entry)
+    if not states:
+        raise ValueError(
+            f"no measurements found under the names {quoted(*sorted(sheet.keys)) or 'given'}: say which hold "
+            "them with --columns setting=NAME,counts=NAME."
+        )
+    if len(states) > MAX_STATES:
+        raise ValueError(f"{len(states):,} states exceed the limit of {MAX_STATES:,}: split the file.")
+    marks = decimal_marks(field.text for field in sheet.fields if field.where != "options")
+    results = [_measurements(State(entries, sheet, marks, qubits, flip_r)) for entries in states.values()]
+    notes = tuple(sheet.account())
+    # What all names share at the same place tells nothing apart.
+    shared = set.intersection(*(set(enumerate(name)) for name in states)) if not sheet.sweep else set()
+    names = [
+        ", ".join(part for k, part in enumerate(name) if part and (k, part) not in shared) for name in states
+    ]
+    named = len(states) > 1 or sheet.sweep
+    return [
+        _noted(data, notes, name=name if named else None) for data, name in zip(results, names, strict=True)
+    ]
+
+
+def _noted(data: Measurements, notes: tuple[str, ...], **details: Any) -> Measurements:
+    rival = data.rival and _noted(data.rival, notes, **details)
+    return dataclasses.replace(data, notes=(*notes, *data.notes), rival=rival, **details)
+
+
+def _is_value(entry: Entry, setting: Setting) -> bool:
+    """Whether the number is an expectation. Behind two angles, only its column's name can say so."""
+    named = ("visibility", "value") if ";" in entry.setting else ("visibility",)
+    return not entry.outcome and (not setting.projector or entry.number.name.role in named)
+
+
+def _measurements(state: State) -> Measurements:
+    kinds = [
+        (_is_value(e, setting), not e.outcome)
+        for e, setting in zip(state.entries, state.settings, strict=True)
+    ]
+    if len(set(kinds)) > 1:
+        odd = next(entry for entry, kind in zip(state.entries, kinds, strict=True) if kind != kinds[0])
+        raise ValueError(
+            f"{odd.number.where}: {odd.setting} mixes values, photon counts and outcomes: give one kind."
+        )
+    readout, errors = state.four("readout")
+    data = _values(state, readout) if kinds[0][0] else from_counted(state, readout)
+    if errors.any() and not data.normalised:
+        raise ValueError(
+            "an uncertain readout error can be corrected only with all four outcomes of each setting."
+        )
+    if readout.any() and not errors.any():
+        state.assumptions.append("the stated readout errors")
+    # An error e in a qubit's readout moves any expectation by at most 2 e.
+    calibration = 2 * float(errors.max(1).sum())
+    return _noted(
+        data, tuple(state.reader.notes), calibration=calibration, assumptions=tuple(state.assumptions)
+    )
+
+
+def _values(state: State, readout: np.ndarray) -> Measurements:
+    main = state.entries[0].number
+    if main.name.role not in (None, "value", "visibility") or main.name.per_second:
+        raise ValueError(
+            f"{main.where}: {main.source} of {state.entries[0].setting} need a column named outcome."
+        )
+    values, errors = state.numbers([entry.number for entry in state.entries])
+    axes = np.array([setting.axes for setting in state.settings], float)
+    if main.name.role == "visibility":
+        values = _correlators(state, axes, values)
+    else:
+        values = values * [setting.factor * setting.signs[0] * setting.signs[1] for setting in state.settings]
+    keep = np.asarray(axes.any((1, 2)))
+    for entry, value, measured in zip(state.entries, values, keep, strict=True):
+        check_range(entry.number.where, entry.setting, value, -MAX_VALUE, MAX_VALUE)
+        if not measured and (abs(value - 1) > 1e-3 or not keep.any()):
+            raise ValueError(
+                f"{entry.number.where}: II is {value:g}, but it must be 1, beside other observables."
+            )
+        entry.number.used = bool(measured)
+    state.keep(list(itertools.compress(state.entries, keep)))
+    errors, shots = np.maximum(errors[keep], state.beside("error")[0][0]), state.column("shots")[0]
+    check_range(main.where, "the largest error", errors.max(), 0, MAX_VALUE)
+    operators = product(misread(np.insert(axes, 0, ~axes.any(2), axis=-1), readout))[keep]
+    kinds = ["the shots"] * bool(shots.any()) + ["the errors, taken as Gaussian"] * bool(errors.any())
+    state.note(f"Statistics: {'the wider of ' * (len(kinds) > 1)}{' and '.join(kinds) or 'none'}.")
+    order = np.argsort(np.abs(operators[:, 1:]).argmax(1), kind="stable")
+    return Measurements(operators[order], values[keep][order], errors[order], shots[order])
+
+
+def _correlators(state: State, axes: np.ndarray, visibilities: np.ndarray) -> np.ndarray:
+    """Visibilities with the signs of phi+. The bound |XX| + |YY| + |ZZ| <= 1 holds for any signs."""
+    for entry, (first, second), value in zip(state.entries, np.abs(axes), visibilities, strict=True):
+        if value < 0 or tuple(first) not in [AXES[name] for name in "XYZ"] or (first != second).any():
+            raise ValueError(
+                f"{entry.number.where}: a visibility is at least 0, and for the basis HV, DA or RL."
+            )
+    if len(np.unique(np.abs(axes), axis=0)) < len(axes):
+        raise ValueError("two visibilities are for the same basis: keep one.")
+    state.assumptions.append("visibilities of |same - different| / total in one basis on both sides")
+    state.note("Visibilities have no sign, so they are shown with those of the Bell state phi+.")
+    return np.where(axes[:, 0, 1], -visibilities, visibilities)

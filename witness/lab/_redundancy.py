@@ -1,0 +1,233 @@
+"""Tests of counts against themselves, and how far each failure widens the region that a verdict covers.
+
+A qubit's marginal cannot depend on the other's setting, and a steady source gives every basis the same total.
+Three faults break these rules, and each is allowed for in its own shape: unequal detectors, a source that
+flickers from count to count, and a state that changes from setting to setting.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+from witness.lab._counts import PORTS, Counts, Widths
+from witness.lab._measurements import Measurements
+
+# The flicker that is allowed for where too few counts repeat each other to bound it. It is generous for a
+# laser-pumped source, and the verdict names it.
+FLICKER = 0.1
+# The logarithm of the ratio of two efficiencies is seldom beyond this. It only steadies the fit.
+_IMBALANCE = 0.7
+# A detector at under 30% of its partner is no likelier than any other cause.
+_WORST = 1.2
+# Odds of a million to one settle a bit order, as a difference in chi-square.
+_DECISIVE = 2 * np.log(1e6)
+
+
+class Region(NamedTuple):
+    """Where the true expectations can lie.
+
+    Attributes:
+        low, high: (m,) the range of the estimates over the detector efficiencies that the data suggests.
+        widths: The noise on top of that range, with any flicker.
+        shift: The largest disagreement among marginals that those do not explain.
+        excess: The part of `shift` that is beyond its own noise.
+        flicker: The flicker that `widths` allows for.
+        reserve: A further width, for when any fault shows and too little repeats to tell what it is.
+        faults: A sentence for each test that failed.
+        assumptions: What the data has too little redundancy to test.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    widths: Widths
+    shift: float = 0.0
+    excess: float = 0.0
+    flicker: float = 0.0
+    reserve: np.ndarray | float = 0.0
+    faults: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+
+
+class _Marginals:
+    """Each qubit's marginal in each complete basis, as a function of the detectors' imbalance.
+
+    The imbalance is, for each side, the logarithm of the efficiency of its + detector over that of its -.
+    """
+
+    def __init__(self, counts: Counts) -> None:
+        outcome = 4 * counts.basis + counts.port
+        signal = np.bincount(outcome, counts.signal).reshape(-1, 4)
+        live = signal.sum(1) > 0
+        self.signal = signal[live]
+        self.variances = np.bincount(outcome, counts.variances * counts.weights**2).reshape(-1, 4)[live]
+        sides = counts.sides[np.unique(counts.basis, return_index=True)[1]][live]
+        self.groups = np.unique(2 * sides + [0, 1], return_inverse=True)[1].reshape(-1, 2)
+        self.spare = self.groups.size - len(np.unique(self.groups))
+
+    def deviations(self, imbalance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each marginal less the others of its setting, or less 0 if none repeats; and its noise."""
+        gains = np.exp(PORTS @ imbalance / 2)
+        signal, variances = self.signal / gains, self.variances / gains**2
+        totals = np.maximum(signal.sum(1, keepdims=True), 1e-3 * np.abs(signal).sum(1, keepdims=True))
+        means = signal @ PORTS / totals
+        shots = np.repeat(totals**2 / variances.sum(1, keepdims=True), 2, 1)
+        pooled = np.bincount(self.groups.ravel(), (shots * means).ravel()) / np.bincount(
+            self.groups.ravel(), shots.ravel()
+        )
+        centres = pooled[self.groups] * bool(self.spare)
+        # The binomial variance is the sound one for a few counts, and the propagated one with a background.
+        propagated = (variances[..., None] * (PORTS - centres[:, None]) ** 2).sum(1) / totals**2
+        return (means - centres).ravel(), np.sqrt(np.maximum(propagated, (1 - centres**2) / shots)).ravel()
+
+    def scores(self, imbalance: np.ndarray) -> np.ndarray:
+        return np.divide(*self.deviations(imbalance))
+
+    def fit(self) -> optimize.OptimizeResult:
+        """The imbalance that explains the marginals best. Twice its `cost` is the chi-square that is left."""
+        return optimize.least_squares(
+            lambda x: np.append(self.scores(x), x / _IMBALANCE),
+            np.zeros(2),
+            bounds=(-_WORST, _WORST),
+            xtol=1e-5,
+        )
+
+
+def swapped(counts: Counts) -> Counts:
+    """The counts with the two outcomes of each shot exchanged."""
+    return dataclasses.replace(counts, signs=counts.signs[:, ::-1])
+
+
+def refutes(counts: Counts, other: Counts) -> bool:
+    """Whether the marginals agree decisively better in `counts` than in `other`, whatever the detectors."""
+    if not (counts.complete and other.complete and (marginals := _Marginals(counts)).spare):
+        return False
+    good, bad = 2 * marginals.fit().cost, 2 * _Marginals(other).fit().cost
+    return bool(bad - good > _DECISIVE * max(1, good / marginals.spare))
+
+
+def region(data: Measurements, confidence: float) -> Region:
+    """Run each test that the data allows, at the level 1 - confidence."""
+    plain = Region(data.estimates, data.estimates, data.widths(confidence))
+    counts, level = data.counts, 1 - confidence
+    if data.exact or data.lacks:
+        return plain
+    if counts is None:
+        return plain._replace(assumptions=("equal detectors", "unbiased readout", "a steady source"))
+    found, imbalance = _detectors(counts, plain, level)
+    if counts.complete and counts.simultaneous:
+        found = _settings(counts, found, imbalance, level)
+        if _Marginals(counts).spare:
+            return found
+        # The fault could then be that the outcomes were counted in turn after all.
+        return found._replace(reserve=np.subtract(data.widths(confidence, FLICKER), plain.widths).max(0))
+    return _flicker(data, counts, found, imbalance, confidence)
+
+
+def _detectors(counts: Counts, found: Region, level: float) -> tuple[Region, np.ndarray]:
+    """If unequal detectors explain the marginals, cover every imbalance that does, and equal ones too."""
+    assumed = found._replace(assumptions=("equal detectors",))
+    if not counts.complete:
+        return assumed, np.zeros(2)
+    marginals, threshold = _Marginals(counts), special.chdtri(2, level)
+    unchanged = found if marginals.spare else assumed
+    if (before := np.sum(marginals.scores(np.zeros(2)) ** 2)) < threshold:
+        return unchanged, np.zeros(2)
+    fit = marginals.fit()
+    spare = max((marginals.spare or marginals.groups.size) - 2, 1)
+    noise = max(1, 2 * fit.cost / spare)
+    # Where no marginal repeats, the source itself may have them. Detectors are suspected only if they fit.
+    fits = marginals.spare or 2 * fit.cost < special.chdtri(spare, level / 100)
+    if not fits or before - 2 * fit.cost < threshold * noise:
+        return unchanged, np.zeros(2)
+    angles = np.arange(16) * np.pi / 8
+    ellipse = np.linalg.cholesky(threshold * noise * np.linalg.inv(fit.jac.T @ fit.jac))
+    limit = np.maximum(np.abs(fit.x), _IMBALANCE)
+    rim = np.clip(fit.x + (ellipse @ [np.cos(angles), np.sin(angles)]).T, -limit, limit)
+    estimates = [counts.estimates(np.exp(counts.signs @ x / 2)) for x in (np.zeros(2), fit.x, *rim)]
+    seen = (
+        "A qubit's marginals depend on the other's setting" if marginals.spare else "The marginals are biased"
+    )
+    fault = (
+        f"{seen}, as with unequal detectors: the - detectors would count {np.exp(-fit.x[0]):.0%} and "
+        f"{np.exp(-fit.x[1]):.0%} of what the + detectors do. The verdict covers that; --efficiency "
+        "would correct it."
+    )
+    return unchanged._replace(low=np.min(estimates, 0), high=np.max(estimates, 0), faults=(fault,)), fit.x
+
+
+def _settings(counts: Counts, found: Region, imbalance: np.ndarray, level: float) -> Region:
+    """Marginals that still disagree show that the state, or the analysers, changed between settings."""
+    marginals = _Marginals(counts)
+    untested = ["unbiased readout"] * (not counts.readout.any()) + [
+        "a steady state",
+        "outcomes counted together",
+    ] * (not marginals.spare)
+    found = found._replace(assumptions=(*found.assumptions, *untested))
+    deviations, noise = marginals.deviations(imbalance)
+    if not marginals.spare or np.sum((deviations / noise) ** 2) < special.chdtri(marginals.spare, level):
+        return found
+    # One standard error is taken off, so that a setting with few shots does not set the size.
+    shift = float(np.max(np.abs(deviations) - noise, initial=0))
+    excess = float(np.max(np.abs(deviations) + special.ndtri(level / noise.size) * noise, initial=0))
+    cause = "drift between settings, or analysers that are not what their labels say"
+    if refutes(swapped(counts), counts):
+        cause, found = "swapped bits: with the other --bit-order they agree", found._replace(faults=())
+    fault = (
+        f"A qubit's marginals differ by {shift:.2g} with the other's setting. The likely cause is {cause}."
+    )
+    return found._replace(shift=shift, excess=excess, faults=(*found.faults, fault))
+
+
+def _flicker(
+    data: Measurements, counts: Counts, found: Region, imbalance: np.ndarray, confidence: float
+) -> Region:
+    """Counts taken one after another scatter by the source's flicker as well as by their own noise.
+
+    With the variance of a count raised by (flicker x count)^2, the best linear fit leaves a chi-square. The
+    flicker is raised until that is as small as Student's t requires of a variance that was itself estimated.
+    This applies whether or not the misfit is significant: two totals can agree by luck.
+    """
+    exposure = counts.exposure * np.exp(counts.signs @ imbalance / 2)
+    spare = len(exposure) - np.linalg.matrix_rank(counts.projectors, rtol=1e-3)
+    stated, level = counts.flicker, 1 - confidence
+    if not spare:
+        steady = f"a source steady to {100 * stated:.2g}%" if stated else "a steady source"
+        widths = data.widths(confidence, stated or 0)
+        return found._replace(widths=widths, assumptions=(*found.assumptions, steady))
+
+    def misfit(flicker: float) -> float:
+        noise = np.sqrt(counts.variances + (flicker * counts.counts) ** 2)
+        design, target = (
+            counts.projectors * (exposure / noise)[:, None],
+            (counts.counts - counts.accidentals) / noise,
+        )
+        return float(np.sum((design @ np.linalg.lstsq(design, target, rcond=1e-9)[0] - target) ** 2))
+
+    def flicker_at(chi_square: float) -> float:
+        if misfit(0) <= chi_square:
+            return 0.0
+        return 1.0 if misfit(1) >= chi_square else optimize.brentq(lambda x: misfit(x) - chi_square, 0, 1)
+
+    # A fitted imbalance has used up two degrees of freedom.
+    spare = max(spare - 2 * imbalance.any(), 1)
+    tail = level / (2 * len(data.estimates))
+    seen, bound = (
+        flicker_at(spare),
+        flicker_at(spare * (special.ndtri(tail) / special.stdtrit(spare, tail)) ** 2),
+    )
+    failed = misfit(stated or 0) > special.chdtri(spare, level)
+    cap = FLICKER if stated is None or failed else stated
+    flicker = max(min(bound, cap), stated or 0, seen if failed else 0)
+    if flicker < bound:
+        steady = f"a source steady to {100 * flicker:.2g}%" if flicker else "a steady source"
+        found = found._replace(assumptions=(*found.assumptions, steady))
+    if failed:
+        fault = (
+            f"The totals and marginals of the bases disagree, as if each count were off by {seen:.1%}. "
+            "The likely cause is a source that flickers or drifts, or unequal exposures. "
+            f"The verdict allows {flicker:.1%}."
+        )
+        found = found._replace(faults=(*found.faults, fault))
+    return found._replace(widths=data.widths(confidence, flicker), flicker=flicker)
