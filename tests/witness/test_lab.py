@@ -174,6 +174,8 @@ def test_columns(read):
     (data,) = read(nested, columns="value=m,error=u")
     assert (data.values, data.errors.tolist()) == ({"XX": 0.9}, [0.1])
     assert "Not used: 'v', 'k' (by --columns)." in data.notes
+    rows = '[{"meta": {"axis": "ZY"}, "hist": {"00": 90, "01": 10}}]'
+    assert read(rows, columns="setting=axis,counts=hist", bit_order="left")[0].values == expected
     with pytest.raises(ValueError, match="--columns names 'gait'"):
         read("id,setting,counts,gate\n" + body, columns="time=gait")
 
@@ -217,6 +219,7 @@ def test_matrices_workbooks_and_encodings(read, tmp_path):
     for page, value in ((book.active, 0.125), (book.create_sheet("later"), 0.25)):
         for row in (["observable", "value", "shots"], ["XX", value, 1000]):
             page.append(row)
+    book.create_sheet("about").append(["Exported by hand"])
     book.save(tmp_path / "book.xlsx")
     states = witness.read_measurements(tmp_path / "book.xlsx")
     assert {data.name: data.values["XX"] for data in states} == {"Sheet": 0.125, "later": 0.25}
@@ -240,6 +243,8 @@ def test_sweeps(read):
     stacked = read("state,observable,value\na,XX,0.9\n,ZZ,0.8\nb,XX,0.1\n")
     assert {data.name: len(data.values) for data in stacked} == {"a": 2, "b": 1}
     assert len(read("XX,ZZ\n1,1\n1,1\n")) == 2
+    runs = [{"prep": name, "data": [{"observable": name, "value": 1}]} for name in ("XX", "ZZ")]
+    assert [data.name for data in read(json.dumps({"runs": runs}))] == ["prep=XX", "prep=ZZ"]
     assert [data.name for data in read("p,alpha,XX\n0.5,3,0.1\n")] == ["p=0.5, alpha=3"]
     assert [data.name for data in read("name,XX\nsum,0.1\n#1 warm,0.2\n")] == ["name=sum", "name=#1 warm"]
     assert [data.name for data in read("state,observable,value\na,XX,1\nb,ZZ,1\n")] == ["a", "b"]
@@ -278,6 +283,12 @@ def test_sweeps(read):
         ("all rates in kHz\nsetting,counts\nHH,5", "line 1: .* may say how to read"),
         ("observable,value,efficiency\nXX,0.5,0.7", "'efficiency' does not apply"),
         ("observable,value\nXX,1\n# state 2\nZZ,1", "line 3: 'state 2' may say"),
+        ("observable,value,shots\nXX,0.9,4.000", "could be 4000"),
+        ("setting,kilocounts\nHH,9\nHV,1", "key 'kilocounts'"),
+        ("setting,counts,error (%)\nHH,900,5", "is in percent"),
+        ("plus\nsetting,value\nXX,1\nzero\nsetting,value\nZZ,1", "line 4: unknown label 'zero'"),
+        ('{"HH": 5, "HV": 5, "eta": 0.7}', "key 'eta'"),
+        ('{"XX": 0.5, "gains": [1, 0.7]}', "key 'gains'"),
         ("alpha,beta,counts\n0,0.3927,5", "may be radians"),
         ("XX,0.9,0.01", "saw 'XX', '0.9', '0.01'. It needs a header"),
         ('{"XX": 0.9,\n"ZZ": }', "line 2: this is not valid JSON"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -34,9 +35,10 @@ def assemble(sheet: Sheet, qubits: tuple[int, ...], flip_r: bool) -> list[Measur
         raise ValueError(f"{len(states):,} states exceed the limit of {MAX_STATES:,}: split the file.")
     marks = decimal_marks(field.text for field in sheet.fields if field.where != "options")
     results = [_measurements(State(entries, sheet, marks, qubits, flip_r)) for entries in states.values()]
-    notes = tuple(sheet.account())
-    # What all names share at the same place tells nothing apart.
-    shared = set.intersection(*(set(enumerate(name)) for name in states)) if not sheet.sweep else set()
+    notes = tuple(sheet.account(counted=any(data.counts for data in results)))
+    # What all names share at the same place tells nothing apart, but a sweep keeps its parameters.
+    shared = set.intersection(*(set(enumerate(name)) for name in states))
+    shared = {(k, part) for k, part in shared if not (sheet.sweep and re.search("=|^row ", part))}
     names = [
         ", ".join(part for k, part in enumerate(name) if part and (k, part) not in shared) for name in states
     ]
@@ -103,7 +105,10 @@ def _values(state: State, readout: np.ndarray) -> Measurements:
             )
         entry.number.used = bool(measured)
     state.keep(list(itertools.compress(state.entries, keep)))
-    errors, shots = np.maximum(errors[keep], state.beside("error")[0][0]), state.column("shots")[0]
+    errors, shots = (
+        np.maximum(errors[keep], state.beside("error", shares=True)[0][0]),
+        state.column("shots")[0],
+    )
     check_range(main.where, "the largest error", errors.max(), 0, MAX_VALUE)
     operators = product(misread(np.insert(axes, 0, ~axes.any(2), axis=-1), readout))[keep]
     kinds = ["the shots"] * bool(shots.any()) + ["the errors, taken as Gaussian"] * bool(errors.any())

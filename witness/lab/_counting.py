@@ -100,7 +100,9 @@ def _columns(state: State) -> tuple[_Columns, _Scale]:
     # Among numbers that are all at most 1, a point is a decimal mark. Among counts it may group thousands.
     small = all(re.match(r"0|[.,]|1([.,]0*)?$|.*%", field.text) for field in fields)
     numbers, written = state.numbers(fields, whole=not small and fields[0].name.role != "probability")
-    (errors, _), errors_are_rates = state.beside("error")
+    (errors, _), errors_are_rates = state.beside(
+        "error", shares=fields[0].percent or fields[0].name.role == "probability"
+    )
     with_errors = bool(errors.any() or written.any())
     for field, count in zip(
         fields, numbers, strict=True
@@ -132,7 +134,7 @@ def _scale(state: State, numbers: np.ndarray, with_errors: bool) -> _Scale:
     if len(times) > 3 and (np.diff(time[0]) > 0).all():
         clock = times[0].source
         raise ValueError(f"{quoted(clock)} rises on every row, like a clock: pass --columns ignore={clock}.")
-    named = main.name.role == "probability" or main.name.unit in ("%", "percent") or "%" in main.text
+    named = main.name.role == "probability" or main.percent
     # Four outcomes of at most one count each cannot make up more than four shots.
     small = numbers.max() <= 1 and (fractions or shots.max() > 4) and not (times or given)
     if named or (small and not main.name.per_second):
@@ -164,7 +166,7 @@ def _accidentals(state: State, scale: _Scale) -> np.ndarray:
     """(2, n) each count's background and its error: as stated, or singles x singles x window / time."""
     seconds, timed = scale.time[0], bool(state.fields("time") or state.fields("exposure"))
     if stated := state.fields("accidentals"):
-        background, per_second = state.beside("accidentals")
+        background, per_second = state.beside("accidentals", shares=scale.probabilities)
         if per_second and not (scale.rates or timed):
             raise ValueError("the accidentals are a rate, but the counts have no time: give one.")
         background = background * (seconds if per_second else scale.factor)

@@ -6,6 +6,7 @@ no entry takes is reported, so nothing can be dropped in silence.
 """
 
 import dataclasses
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,6 +39,10 @@ class Field:
     source: str
     where: str
     used: bool = False
+
+    @property
+    def percent(self) -> bool:
+        return self.name.unit in ("%", "percent") or "%" in self.text
 
 
 class Row(NamedTuple):
@@ -150,9 +155,11 @@ class Sheet:
         self._flatten(row, place.name, "", place.chosen, fields, inner)
         self.fields += fields
         # Where the settings are keys, a row is a whole state, so its other cells can only describe it.
+        # So is an item of a list that holds its measurements further down.
         roles = {field.name.role for field in fields}
         keyed = any(field.name.setting and field.name.measured for field in fields)
-        wide = keyed and bool(place.position) and "outcome" not in roles
+        holder = bool(inner) and roles.isdisjoint(LABELS) and not any(field.name.measured for field in fields)
+        wide = bool(place.position) and (holder or (keyed and "outcome" not in roles))
         labelled = not wide and not roles.isdisjoint(LABELS)
         names = [self._name(field, wide, labelled, field is fields[0]) for field in fields if field.text]
         state = place.state + tuple(filter(None, names))
@@ -160,11 +167,12 @@ class Sheet:
         scope = place.scope | _scope(fields)
         numbers = [field for field in fields if field.name.measured]
         if wide:
-            self.sweep, state = True, state if state != place.state else (*state, f"row {place.position}")
+            self.sweep |= keyed
+            state = state if state != place.state else (*state, f"row {place.position}")
             self._seen[state] += 1
             state += (row.where,) * (self._seen[state] > 1)
         found = sum(self._enter(number, scope, state) for number in numbers)
-        if wide and not found:
+        if wide and keyed and not found:
             raise ValueError(f"{row.where}: this row holds no values: fill it in or remove it.")
 
         for title, name, chosen, rows, listed in inner:
@@ -208,16 +216,16 @@ class Sheet:
             inner.append(_Inner("", outer, chosen, _objects(rows), True))
             row = Row(row.where, [(key, item) for key, item in row.items if key not in lists])
         for key, item in row.items:
-            own, named = (
-                self.columns.meaning(key),
-                chosen or bool(self.columns.roles and self.columns.given(key)),
-            )
+            own, named = self.columns.meaning(key), chosen or bool(self.columns.given(key))
             if isinstance(item, Mapping) and own.role in (*LABELS, "state", "index"):
                 own = Name()  # As in {"a": {...}, "b": {...}}, it only names what it holds.
             name = own.within(outer) if own.known else outer
             self.keys.add(key.lower())
             where = row.where if row.where.startswith(("line", "entry", "row")) else f"key {quoted(key)}"
-            if isinstance(item, Mapping) and own.known and own.role not in ("ignore", "note"):
+            # A named key that qualifies this object may lie a level down, as in {"meta": {"basis": "XX"}}.
+            given = [self.columns.given(text(one)) for one in item] if isinstance(item, Mapping) else []
+            lifted = any(given) and not any(one and one.measured for one in given) and "entry" in row.where
+            if isinstance(item, Mapping) and (lifted or (own.known and own.role not in ("ignore", "note"))):
                 self._flatten(
                     Row(where, _items(item)), name, path or key * bool(own.role), named, fields, inner
                 )
@@ -228,7 +236,8 @@ class Sheet:
                     _Inner(key * (not own.known), name if name.measured else outer, named, rows_, True)
                 )
             else:
-                name = name if own.known else Name("unknown" if outer.known else None, unit=own.unit)
+                if not own.known:
+                    name = Name("unknown" if outer.known or isinstance(item, list) else None, unit=own.unit)
                 name = Name("ignore") if not named and self.columns.leaves_out(name) else name
                 self.omits_zeros |= (own.outcome or "")[:1].isdigit() and not where.startswith("line")
                 cell = " ".join(map(text, item)) if isinstance(item, list) else text(item)
@@ -246,7 +255,7 @@ class Sheet:
             raise ValueError(
                 f"{number.where}: {number.source} has no setting: fill it in, or pass --columns setting=NAME."
             )
-        if not number.text and not outcome:
+        if not number.text and not outcome and (is_label(setting) or re.search(r"[;*]", setting)):
             self.skip(f"{quoted(setting)} at {number.where}", "it is blank")
             return False
         self.states[state].append(Entry(number, scope, setting, outcome))
@@ -260,17 +269,16 @@ class Sheet:
                 columns[field.source].append(field)
         for source, fields in columns.items():
             cells = [field.text for field in fields]
+            plain = len(set(cells)) == 1 and not re.match(r"[-+.\[]*\d(?!\d*[-:/]\d)", cells[0])  # Or a date.
             if fields[0].name.role == "index" or not source:
-                plain = cells in ([str(n + start) for n in range(len(cells))] for start in (0, 1))
-            else:
-                plain = len(set(cells)) == 1 and not is_number(cells[0])
+                plain |= len(cells) == 1 or cells in ([str(n + k) for n in range(len(cells))] for k in (0, 1))
             if not plain:
                 raise _unknown(fields[0])
             for field in fields:
                 field.name = Name("index" if is_number(cells[0]) else None)
 
-    def account(self) -> list[str]:
-        """Sentences that say how each name was read, and why any was not."""
+    def account(self, counted: bool) -> list[str]:
+        """Sentences that say how each name was read, and why any was not. Counts admit no stray number."""
         read: dict[str, dict[str, None]] = defaultdict(dict)
         unused: dict[str, dict[str, None]] = defaultdict(dict)
         taken = {field.name.role for field in self.fields if field.used}
@@ -280,6 +288,8 @@ class Sheet:
             if field.used:
                 unit = f" in {field.name.unit}" * bool(field.name.unit)
                 read[(role or "measurements").replace("_", " ") + unit][field.source] = None
+            elif counted and not field.name.known and is_number(field.text):
+                raise _unknown(field)
             elif field.text and role not in taken and (role in _VITAL or field.where == "options"):
                 remedy = (
                     "leave it out" if field.where == "options" else f"pass --columns ignore={field.source}"
@@ -300,10 +310,12 @@ class Sheet:
 
 def _unknown(field: Field) -> ValueError:
     name = field.source or "''"
+    where = "" if field.where.startswith("key") else f"{field.where}: "
     return ValueError(
-        f"{field.where}: unknown column or key {quoted(field.source)}, which holds {quoted(field.text)}. "
+        f"{where}unknown column or key {quoted(field.source)}, which holds {quoted(field.text)}. "
         f"It may be a correction, or tell states apart. Say what it is with --columns ROLE={name}, where "
-        "ROLE is such as error, shots, time, efficiency, accidentals, state or ignore."
+        "ROLE is such as counts, error, shots, time, efficiency, accidentals, "
+        "state or ignore."
     )
 
 

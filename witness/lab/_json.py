@@ -12,7 +12,7 @@ from witness.lab._entries import Sheet
 
 def matches(content: str) -> bool:
     """Whether the text starts as JSON does; a title such as "[run 3]" does not, nor a printed matrix."""
-    return bool(re.match(r'\s*(\{|\[\s*(\{|\]|\[\s*"))', content))
+    return bool(re.match(r'\s*(//.*\s+)?(\{|\[\s*(\{|\]|\[\s*("|[-\d.eE+]+\s*,)))', content))
 
 
 def load(content: str) -> Any:

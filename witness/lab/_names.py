@@ -19,7 +19,7 @@ second b bob basisb settingb basis2 setting2 photon2 photonb qubit2 qubitb idler
     thetab theta2 analyser2 analyzer2 polariser2 polarizer2
 outcome outcomes bitstring bits
 value values expectation expectations expectationvalue expval ev mean average estimate correlation e
-counts count coincidence coincidences coincidencecounts cc
+counts count coincidence coincidences coincidencecounts coinc cc
 rate rates countrate coincidencerate
 probability probabilities prob probs p
 visibility visibilities vis
@@ -183,11 +183,13 @@ class Columns:
 
     def given(self, name: str) -> Name | None:
         """What the user says of this name, which may be written without its unit."""
+        if not self.roles:
+            return None
         found = self.roles.get(name.lower()) or self.roles.get(re.sub(r"\s*[(\[].*", "", name.lower()))
         return found and found.within(Name(unit=meaning(name).unit))
 
     def meaning(self, name: str) -> Name:
-        return (self.roles and self.given(name)) or meaning(name)
+        return self.given(name) or meaning(name)
 
     def leaves_out(self, name: Name) -> bool:
         """Whether a column that the user did not name is ignored. Labels are kept unless others are named."""

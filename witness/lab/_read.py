@@ -13,7 +13,7 @@ import numpy as np
 
 from witness.lab import _json, _kwiat, _table
 from witness.lab._assemble import MAX_STATES, assemble
-from witness.lab._cells import check_range, number, quoted, text
+from witness.lab._cells import check_range, is_number, number, quoted, text
 from witness.lab._entries import Field, Sheet
 from witness.lab._measurements import Measurements, from_values, values_of
 from witness.lab._names import Columns, Name
@@ -107,8 +107,11 @@ def _read(content: bytes, sheet: Sheet) -> np.ndarray | dict[str, Any] | None:
         return _kwiat.assignments(words)
     else:
         pages = {"": _table.from_text(words, sheet.columns)}
-    for title in [title for title in pages if sheet.columns.given(title) == Name("ignore")]:
-        sheet.skip(f"sheet {quoted(title)} of {len(pages.pop(title))} rows", "by --columns")
+    for title, rows in list(pages.items()) * (len(pages) > 1):
+        numeric = any(is_number(cell) for row in rows for cell in row.cells)
+        if not numeric or sheet.columns.given(title) == Name("ignore"):
+            sheet.skip(f"sheet {quoted(title)}", "by --columns" if numeric else "it holds no numbers")
+            del pages[title]
     for title, rows in pages.items():
         with _named(f"sheet {quoted(title)}, which --columns ignore={title} would skip: " * (len(pages) > 1)):
             if len(pages) == 1 and (numbers := _table.bare_numbers(rows, sheet)) is not None:
@@ -214,7 +217,7 @@ def _decode(content: bytes) -> str:
     """Text in the encodings that Excel saves: by its byte-order mark, or else UTF-8, or else Windows-1252."""
     from bs4.dammit import UnicodeDammit
 
-    words = UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
+    words = UnicodeDammit(content or b" ", user_encodings=["utf-8", "cp1252", "latin-1"]).unicode_markup or ""
     return re.sub(r"(?m)^```\w*", "", words)  # Code fences come with pasted text.
 
 

@@ -114,7 +114,10 @@ def region(data: Measurements, confidence: float) -> Region:
     if data.exact or data.lacks:
         return plain
     if counts is None:
-        return plain._replace(assumptions=("equal detectors", "unbiased readout", "a steady source"))
+        corrected = not np.allclose(np.linalg.norm(data.operators, axis=1), 1)  # Readout error shrinks them.
+        return plain._replace(
+            assumptions=("equal detectors", *["unbiased readout"] * (not corrected), "a steady source")
+        )
     found, imbalance = _detectors(counts, plain, level)
     if counts.complete and counts.simultaneous:
         found = _settings(counts, found, imbalance, level)

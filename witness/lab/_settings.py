@@ -64,7 +64,10 @@ class Reader:
     def setting(self, entry: Entry) -> Setting | None:
         """What the entry measures; None if it is the value of an operator on other qubits too."""
         label = letters(entry.setting)
-        if entry.outcome is None and len(label) == 2 and set(label) <= set(PHOTONS):
+        photons = entry.outcome is None and len(label) == 2 and set(label) <= set(PHOTONS)
+        if self.qubits and (photons or ";" in entry.setting):
+            raise ValueError("--qubits picks from a register, but these are two analysers: leave it out.")
+        if photons:
             return self._photons(label)
         found = self._analysers(entry) if ";" in entry.setting else self._paulis(entry, label)
         if found is None or entry.outcome is None:

@@ -79,7 +79,14 @@ class State:
         for field in fields:
             field.used, role, measured = True, field.name.role or "", field.name.measured
             marks = {"."} if field.where == "options" else self.marks
-            value, error = uncertain(field.text, field.where, marks if whole or role in _WHOLE else None)
+            if role == "shots":  # They are whole, so the file's decimal mark does not explain 4.000.
+                marks = marks - set(field.text)
+            where = (
+                field.where
+                if measured or field.where == "options"
+                else f"{field.where}, {quoted(field.source)}"
+            )
+            value, error = uncertain(field.text, where, marks if whole or role in _WHOLE else None)
             unit = 1 if "%" in field.text else field.name.scale(field.source)
             least, most = (-MAX_COUNT, MAX_COUNT) if measured else _RANGES.get(role, (0, MAX_COUNT))
             if error and not (measured or role in _UNCERTAIN):
@@ -134,10 +141,17 @@ class State:
         self.note(f"Corrected for the {role} {', '.join(parts)}.")
         return self.numbers([dataclasses.replace(field, text=part) for part in parts]).reshape(2, 2, 2)
 
-    def beside(self, role: str) -> tuple[np.ndarray, bool]:
-        """A column in the unit of the measured numbers, such as their errors; and if it is per second."""
+    def beside(self, role: str, shares: bool) -> tuple[np.ndarray, bool]:
+        """A column in the unit of the measured numbers, such as their errors; and if it is per second.
+
+        Percentages are plain numbers only if those are `shares`. Beside counts they would be relative.
+        """
         main, own = self.entries[0].number, next(iter(self.fields(role)), None)
-        if own and not own.name.unit and "%" not in own.text and main.name.scale(main.source) != 1:
+        if own and not shares and own.percent:
+            raise ValueError(
+                f"{quoted(own.source)} is in percent: give it in the unit of {quoted(main.source)}."
+            )
+        if own and not (own.name.unit or own.percent) and main.name.scale(main.source) != 1:
             remedy = f"as in --columns '{role}({main.name.unit})={own.source}'"
             if own.where == "options":
                 own.name = own.name._replace(unit=main.name.unit)

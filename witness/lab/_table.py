@@ -101,6 +101,10 @@ def _header(rows: list[Line], columns: Columns) -> _Header | None:
             and is_number(filled[1])
             and not meaning(filled[0]).role
         ):
+            # Two words above two columns are their names, even if they are unknown.
+            above = rows[index - 1].cells if index else []
+            if len(above) == len(cells) and all(above[-2:]) and not any(map(is_number, above)):
+                return _Header(above, index - 1, index)
             return _Header([""] * (len(cells) - 2) + ["setting", "value"], index, index)
         elif _is_grid(names) or _are_names(names, below, columns):
             return _Header(names, index, index + 1)
@@ -154,7 +158,11 @@ def read(rows: list[Line], sheet: Sheet, state: tuple[str, ...] = ()) -> None:
     body = [row for row in rows[header.body :] if str(row.cells).lower() not in repeated]
     if body and not any(is_label(cell) or re.search(r"\d|^#", cell) for cell in body[0].cells):
         units = [cell.strip("()[]-") for cell in body.pop(0).cells]
-        names = [f"{n} ({u})" if u else n for n, u in itertools.zip_longest(names, units, fillvalue="")]
+        pairs = itertools.zip_longest(names, units, fillvalue="")
+        names = [
+            f"{name} ({unit})" if unit.lower() not in ("", meaning(name).unit) else name
+            for name, unit in pairs
+        ]
     meanings = [sheet.columns.meaning(name) for name in names]
     sweep, roles = any(name.setting for name in meanings), [name.role for name in meanings]
     # A merged cell is saved once, with blanks below.
