@@ -399,8 +399,8 @@ FORMATS = {
     "8 projectors": Format(lambda lab, path: _photons(lab, path, ("ZZ", "XX")), _EVIDENT, fewest=1000),
     "16 projectors": Format(
         lambda lab, path: _photons(lab, path, labels=_JAMES),
-        ("few shots", "stated efficiencies", "accidentals", "unknown column"),
-        ("flicker", "drift", *_UNSEEN),
+        tuple(fault for fault in _EVIDENT if fault not in _UNSEEN),
+        _UNSEEN,
         fewest=10_000,
     ),
     "workbook": Format(_workbook, _EVIDENT),

@@ -98,6 +98,17 @@ def test_flicker_is_no_evidence_even_when_two_totals_agree_by_luck():
     assert uneven.status == "undecided" and "flickers or drifts" in uneven.faults[0]
 
 
+def test_flicker_that_shows_only_as_an_unphysical_state_is_no_evidence():
+    rng = np.random.default_rng(0)
+    shares = {"HH": 4, "HV": 0, "VH": 0, "VV": 4}
+    for _ in range(25):
+        counts = {
+            a + b: int(shares.get(a + b, 2) * 1e6 * rng.normal(1, 0.05)) for a in "HVDR" for b in "HVDR"
+        }
+        verdict = witness.certify(witness.from_counts(counts))
+        assert verdict.status != "entangled" and "No quantum state fits" in verdict.faults[0]
+
+
 def test_a_verdict_names_what_its_data_cannot_test(tmp_path):
     def reason(name, rho=None):
         rho = labs.werner(0.9) if rho is None else rho

@@ -104,6 +104,7 @@ class Name(NamedTuple):
         return units.get(self.unit, 1)
 
 
+@functools.lru_cache(maxsize=4096)
 def letters(cell: str) -> str:
     """A label without its decoration: "<x x>", "X⊗X" and "H810V1310" are "XX", "XX" and "HV"."""
     name = re.sub(r"[\s<>⟨⟩|⊗*_,/]", "", cell).upper()

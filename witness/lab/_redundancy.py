@@ -34,7 +34,7 @@ class Region(NamedTuple):
         shift: The largest disagreement among marginals that those do not explain.
         excess: The part of `shift` that is beyond its own noise.
         flicker: The flicker that `widths` allows for.
-        reserve: A further width, for when any fault shows and too little repeats to tell what it is.
+        reserve: The least widths once any fault shows, where too little repeats to tell its size.
         faults: A sentence for each test that failed.
         assumptions: What the data has too little redundancy to test.
     """
@@ -45,7 +45,7 @@ class Region(NamedTuple):
     shift: float = 0.0
     excess: float = 0.0
     flicker: float = 0.0
-    reserve: np.ndarray | float = 0.0
+    reserve: Widths | None = None
     faults: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
@@ -124,7 +124,7 @@ def region(data: Measurements, confidence: float) -> Region:
         if _Marginals(counts).spare:
             return found
         # The fault could then be that the outcomes were counted in turn after all.
-        return found._replace(reserve=np.subtract(data.widths(confidence, FLICKER), plain.widths).max(0))
+        return found._replace(reserve=data.widths(confidence, FLICKER))
     return _flicker(data, counts, found, imbalance, confidence)
 
 
@@ -197,8 +197,10 @@ def _flicker(
     stated, level = counts.flicker, 1 - confidence
     if not spare:
         steady = f"a source steady to {100 * stated:.2g}%" if stated else "a steady source"
-        widths = data.widths(confidence, stated or 0)
-        return found._replace(widths=widths, assumptions=(*found.assumptions, steady))
+        # A witness on projectors has at least four terms, whose widths add linearly and whose flicker adds
+        # in quadrature. So half of `FLICKER` in each covers the whole of it.
+        widths, reserve = (data.widths(confidence, flicker) for flicker in (stated or 0, FLICKER / 2))
+        return found._replace(widths=widths, reserve=reserve, assumptions=(*found.assumptions, steady))
 
     def misfit(flicker: float) -> float:
         noise = np.sqrt(counts.variances + (flicker * counts.counts) ** 2)

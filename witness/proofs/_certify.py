@@ -201,7 +201,8 @@ def _decide(data: Measurements, confidence: float) -> Verdict:
         faults.append(f"{misses.capitalize()}. The verdict allows twice that. {_CAUSES}")
         bounds = box(3, max(2 * excess, 2 * found.shift, _rounding(data) * data.exact))
     if faults and not data.exact:
-        bounds = bounds[0] - found.reserve, bounds[1] + found.reserve
+        least = found.reserve or found.widths
+        bounds = np.minimum(bounds[0], found.low - least.down), np.maximum(bounds[1], found.high + least.up)
         fit = closest(data, bounds, separable=True)
 
     witness = verify(data, fit)
