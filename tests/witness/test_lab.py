@@ -347,7 +347,7 @@ def test_damaged_files_give_a_result_or_a_clear_error(read):
             results += read(mutate(rng, rng.choice([*WITH_ERRORS, *WITH_SHOTS, *ZERO_PLUS_I, SWEEP])))
         except ValueError as error:
             assert str(error).endswith(".")  # Python's own messages do not.
-    assert len(results) > 100
+    assert len(results) > 60
     assert all(np.isfinite(data.estimates).all() for data in results)
     for data in results[:60]:
         json.dumps(witness.certify(data).as_dict(), allow_nan=False)

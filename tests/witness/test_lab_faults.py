@@ -109,6 +109,24 @@ def test_flicker_that_shows_only_as_an_unphysical_state_is_no_evidence():
         assert verdict.status != "entangled" and "No quantum state fits" in verdict.faults[0]
 
 
+def test_efficiencies_follow_the_bit_order_that_the_marginals_choose(tmp_path):
+    lab = labs.Lab(np.diag([0.5, 0.3, 0.1, 0.1]), "drift", np.random.default_rng(0), 0)
+    lab.pairs, lab.efficiency = 10**6, np.array([[1, 0.6], [1, 1]])
+    for step in (1, -1):
+        counts = {setting: {} for setting in labs.NINE}
+        for record in lab.count(labs.NINE, True):
+            counts[record.a + record.b][record.bits[::step]] = record.pairs
+        values = witness.from_counts(counts, bit_order="qiskit", efficiency=(1, 0.6, 1, 1)).values
+        assert [values[name] for name in ("ZI", "IZ", "XI")] == pytest.approx([0.6, 0.2, 0], abs=0.01)
+
+
+def test_rounded_probabilities_are_no_evidence_however_many_the_shots():
+    # XX + ZZ is 1.016 here, but the rounding allows 1.
+    shares = {"XX": (0.36, 0.14, 0.14, 0.36), "ZZ": (0.39, 0.11, 0.10, 0.39)}
+    table = {name: dict(zip(("++", "+-", "-+", "--"), one, strict=True)) for name, one in shares.items()}
+    assert witness.certify(witness.from_counts({**table, "shots": 10**8})).status == "undecided"
+
+
 def test_a_verdict_names_what_its_data_cannot_test(tmp_path):
     def reason(name, rho=None):
         rho = labs.werner(0.9) if rho is None else rho

@@ -71,14 +71,12 @@ def _measurements(state: State) -> Measurements:
         )
     readout, errors = state.four("readout")
     data = _values(state, readout) if kinds[0][0] else from_counted(state, readout)
-    if errors.any() and not data.normalised:
-        raise ValueError(
-            "an uncertain readout error can be corrected only with all four outcomes of each setting."
-        )
+    if errors.any() and not data.determined[0]:
+        raise ValueError("an uncertain readout error needs projectors that fix the total rate.")
     if readout.any() and not errors.any():
         state.assumptions.append("the stated readout errors")
     # An error e in a qubit's readout moves any expectation by at most 2 e.
-    calibration = 2 * float(errors.max(1).sum())
+    calibration = data.calibration + 2 * float(errors.max(1).sum())
     return _noted(
         data, tuple(state.reader.notes), calibration=calibration, assumptions=tuple(state.assumptions)
     )

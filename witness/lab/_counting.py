@@ -11,7 +11,7 @@ from witness.lab._cells import check_range, quoted
 from witness.lab._counts import MAX_PROJECTORS, PORTS, Counts
 from witness.lab._measurements import MAX_COUNT, Measurements
 from witness.lab._names import letters
-from witness.lab._redundancy import refutes, swapped
+from witness.lab._redundancy import refutes
 from witness.lab._settings import Setting
 from witness.lab._state import State
 
@@ -43,10 +43,27 @@ class _Columns(NamedTuple):
 def from_counted(state: State, readout: np.ndarray) -> Measurements:
     """The measurements of a state whose numbers are counts, rates or probabilities."""
     columns, scale = _columns(state)
+    rounding = _rounding(state, columns.counts / scale.factor) if scale.rates or scale.probabilities else 0.0
     settings, columns = _outcomes(state, columns, scale.probabilities)
     if len(settings) > MAX_PROJECTORS:
         raise ValueError(f"{len(settings):,} counts for one state exceed the limit of {MAX_PROJECTORS:,}.")
     signs = np.array([setting.signs for setting in settings])
+    counts = _counts(state, settings, signs, columns, readout)
+    if not counts.signal.max() > 0 or not len(counts.rows):
+        raise ValueError("every count is zero or below its accidentals, so nothing was measured.")
+    if not counts.exposure_errors.any() and {field.text for field in state.fields("efficiency")} - {"1"}:
+        state.assumptions.append("the stated efficiencies")
+    _describe(state, counts, scale)
+    details = {"lacks": scale.lacks, "calibration": rounding}
+    if not state.reader.unsure:
+        return Measurements.of(counts, **details)
+    return _ordered(state, (counts, _counts(state, settings, signs[:, ::-1], columns, readout)), details)
+
+
+def _counts(
+    state: State, settings: list[Setting], signs: np.ndarray, columns: _Columns, readout: np.ndarray
+) -> Counts:
+    """The counts, with the corrections that depend on which detectors fired."""
     exposure, exposure_errors = columns.exposure, columns.exposure_errors
     if _by_detector(state):
         values, errors = state.four("efficiency")[:, [0, 1], (signs < 0) * 1]
@@ -56,10 +73,8 @@ def from_counted(state: State, readout: np.ndarray) -> Measurements:
         scales = np.linalg.lstsq(crosstalk.T, np.ones(4))[0]
         check_range("crosstalk", "the weight of an outcome", scales.min(), 0.01, 100)
         crosstalk, exposure = scales[:, None] * crosstalk, exposure / scales[(signs < 0) @ [2, 1]]
-    if not exposure_errors.any() and {field.text for field in state.fields("efficiency")} - {"1"}:
-        state.assumptions.append("the stated efficiencies")
     flicker = float(state.column("flicker")[0].max()) if state.fields("flicker") else None
-    counts = Counts(
+    return Counts(
         axes=np.array([setting.axes for setting in settings], float),
         signs=signs,
         counts=columns.counts,
@@ -73,10 +88,19 @@ def from_counted(state: State, readout: np.ndarray) -> Measurements:
         simultaneous=_together(state) and not flicker,
         flicker=flicker,
     )
-    if not counts.signal.max() > 0 or not len(counts.rows):
-        raise ValueError("every count is zero or below its accidentals, so nothing was measured.")
-    _describe(state, counts, scale)
-    return _ordered(state, counts, scale.lacks)
+
+
+def _rounding(state: State, numbers: np.ndarray) -> float:
+    """The standard error that rounded rates or probabilities add to an estimate.
+
+    A long exposure multiplies their rounding, but not their noise. Each is uniform within its last place, and
+    four make up an estimate. Round numbers such as 0.5 are taken to have two digits.
+    """
+    numbers = np.abs(numbers / state.entries[0].number.name.scale(""))
+    place = next(
+        (10.0**-n for n in range(9) if np.allclose(numbers.round(n), numbers, rtol=1e-12, atol=0)), 0
+    )
+    return float(min(place, numbers.max() / 50) / 3**0.5 / (4 * numbers.mean() or 1))
 
 
 def _together(state: State) -> bool:
@@ -154,7 +178,7 @@ def _scale(state: State, numbers: np.ndarray, with_errors: bool) -> _Scale:
     if not main.name.per_second and (time[0] != 1).any():
         raise ValueError(
             f"{quoted(main.source)} are not whole numbers: give their errors, or pass --columns "
-            f"rate={main.source} if they are rates."
+            f"rate={main.source},time={times[0].source} if they are rates."
         )
     if times and not given and not times[0].name.unit:
         state.assumptions.append("times in seconds")
@@ -249,20 +273,19 @@ def _describe(state: State, counts: Counts, scale: _Scale) -> None:
         )
 
 
-def _ordered(state: State, counts: Counts, lacks: Any) -> Measurements:
+def _ordered(state: State, both: tuple[Counts, Counts], details: dict[str, Any]) -> Measurements:
     """Settle a doubtful bit order by the marginals if they can, and otherwise keep both."""
-    if not state.reader.unsure:
-        return Measurements.of(counts, lacks=lacks)
-    both, sides = (counts, swapped(counts)), ("right", "left") if state.reader.order else ("left", "right")
+    sides = ("right", "left") if state.reader.order else ("left", "right")
     said = [f"A setting's first letter goes with the {side} bit" for side in sides]
+    # Probabilities with no shots are compared as if they were precise, since no proof rests on them.
+    compared = [one.scaled(1e4 / one.counts.max()) if details["lacks"] else one for one in both]
     for k in (0, 1):
-        # Probabilities with no shots are compared as if they were precise, since no proof rests on them.
-        if refutes(*(one.scaled(1e4 / one.counts.max() if lacks else 1) for one in (both[k], both[1 - k]))):
+        if refutes(compared[k], compared[1 - k]):
             return Measurements.of(
-                both[k], lacks=lacks, notes=(f"{said[k]}: the marginals rule out the other.",)
+                both[k], notes=(f"{said[k]}: the marginals rule out the other.",), **details
             )
     either = ", but a proof must hold for the other bit too. --bit-order left or right settles it."
-    data, rival = (Measurements.of(both[k], lacks=lacks, notes=(said[k] + either,)) for k in (0, 1))
+    data, rival = (Measurements.of(both[k], notes=(said[k] + either,), **details) for k in (0, 1))
     return dataclasses.replace(
         data, rival=rival, ordered=bool(state.reader.order) or not state.sheet.omits_zeros
     )

@@ -26,7 +26,7 @@ class Measurements:
         estimates: (m,) their measured expectations.
         errors: (m,) stated standard errors, or 0.
         shots: (m,) repetitions of an operator whose outcomes are +1 and -1, or 0.
-        calibration: The standard error that the readout calibration adds to each estimate.
+        calibration: The standard error that readout calibration, or rounding, adds to each estimate.
         counts: The raw counts and their corrections, if the estimates come from counts.
         lacks: What rates or probabilities must be multiplied by to become counts, if it is not known.
         exact: Whether the user has declared the values computed, not measured.

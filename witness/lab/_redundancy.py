@@ -94,7 +94,7 @@ class _Marginals:
         )
 
 
-def swapped(counts: Counts) -> Counts:
+def _swapped(counts: Counts) -> Counts:
     """The counts with the two outcomes of each shot exchanged."""
     return dataclasses.replace(counts, signs=counts.signs[:, ::-1])
 
@@ -175,7 +175,7 @@ def _settings(counts: Counts, found: Region, imbalance: np.ndarray, level: float
     shift = float(np.max(np.abs(deviations) - noise, initial=0))
     excess = float(np.max(np.abs(deviations) + special.ndtri(level / noise.size) * noise, initial=0))
     cause = "drift between settings, or analysers that are not what their labels say"
-    if refutes(swapped(counts), counts):
+    if refutes(_swapped(counts), counts):
         cause, found = "swapped bits: with the other --bit-order they agree", found._replace(faults=())
     fault = (
         f"A qubit's marginals differ by {shift:.2g} with the other's setting. The likely cause is {cause}."
