@@ -122,28 +122,34 @@ class _Estimator(BaseEstimator):
         wide = bool(min(_checks.resolution(data, np.float32).min() for data in (x, y)) < _LEAST_RESOLUTION)
         dtype = np.float64 if wide else np.float32
 
-        def train(design: Design, rows: Any) -> tuple[KAN, dict[str, np.ndarray]]:
-            widths, inputs = (
-                [x.shape[1], *design.hidden, outputs],
-                warped(x[rows], warps if design.warped else {}),
-            )
+        measure, scores = find_loss(loss), warped(x, warps)
+
+        def train(design: Design, rows: np.ndarray) -> tuple[KAN, dict[str, np.ndarray]]:
+            def part(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+                return (
+                    (scores if design.warped else x)[index],
+                    y[index],
+                    weight[index] if np.ptp(weight) else None,
+                )
+
+            validation = None
+            if design.stops_early:
+                kept_back, rows = np.split(np.random.default_rng(seed).permutation(rows), [len(rows) // 6])
+                validation = part(kept_back)
+            widths = [x.shape[1], *design.hidden, outputs]
             model = KAN(widths, self.grid, self.degree, rngs=nnx.Rngs(seed), param_dtype=dtype)
-            result = fit(
-                model, inputs, y[rows], sample_weight=weight[rows] if np.ptp(weight) else None, **options
-            )
+            inputs, values, shares = part(rows)
+            result = fit(model, inputs, values, sample_weight=shares, validation=validation, **options)
             return on_raw_columns(result.model, warps) if design.warped else result.model, result.history
 
         def losses(design: Design, rest: np.ndarray, test: np.ndarray) -> np.ndarray:
-            measure = find_loss(loss)
-            unit = measure.scales(
-                Rows(x[rest], columns[rest], weight[rest] / weight[rest].sum()), outputs
-            ).unit
+            unit = measure.scales(Rows(x, columns, weight).pick(rest), outputs).unit
             return np.asarray(measure.per_row(_outputs(train(design, rest)[0], x[test]), columns[test], unit))
 
         with jax.enable_x64(wide):
-            hidden = None if automatic else tuple(self.hidden)
-            design = choose(losses, hidden, bool(warps), weight, (x.shape[1], outputs), seed)
-            self.model_, self.history_ = train(design, slice(None))
+            hidden, shape = None if automatic else tuple(self.hidden), (x.shape[1], outputs)
+            design = choose(losses, hidden, bool(warps), measure.regression, weight, shape, seed)
+            self.model_, self.history_ = train(design, np.arange(len(x)))
         self._encodings = encodings
         names = [name for encoding in encodings for name in encoding.names]
         if hasattr(self, "feature_names_in_") or names != self._names():

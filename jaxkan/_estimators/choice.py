@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 16_000
+# Fewer rows cannot spare enough to stop by.
+_FEWEST_TO_STOP = 300
+# A loss under this share of the targets' variance leaves little noise to learn.
+_NEARLY_EXACT = 0.01
 
 
 class Design(NamedTuple):
     hidden: tuple[Any, ...]
     warped: bool  # whether heavy-tailed columns go in as normal scores
+    stops_early: bool = False  # whether some rows are kept back, to end training where they fit best
 
 
 class Trial(NamedTuple):
@@ -29,6 +34,7 @@ def choose(
     losses: Callable[[Design, np.ndarray, np.ndarray], np.ndarray],
     hidden: Sequence[Any] | None,
     heavy_tails: bool,
+    regression: bool,
     weight: np.ndarray,
     shape: tuple[int, int],
     seed: int,
@@ -39,6 +45,7 @@ def choose(
         losses: Trains a design on some rows, and gives its loss on each of some others.
         hidden: The hidden widths, or None to choose them.
         heavy_tails: Whether there are columns to warp.
+        regression: Whether the losses are in units of the targets' variance.
         weight: Of each row.
         shape: The numbers of inputs and outputs.
         seed: Of the split.
@@ -64,5 +71,11 @@ def choose(
         clear = gain.mean() > min(1.5 * gain.std() / np.sqrt(len(gain)), abs(before.mean()) / 2)
         return best if clear else safe
 
-    chosen = better(first, [first._replace(hidden=layer) for layer in layers])
-    return better(chosen, [design._replace(warped=False) for design in (first, chosen)])
+    # Second-order steps guard against noise of one size. Where it grows with the target, as it does for
+    # prices, a hidden layer learns the largest rows by heart, and differently in every run.
+    stops = regression and len(weight) >= _FEWEST_TO_STOP
+    rivals = [Design(layer, first.warped, stops and layer == layers[0]) for layer in layers]
+    chosen = better(first, rivals)
+    chosen = better(chosen, [design._replace(warped=False) for design in (first, chosen)])
+    exact = trial(chosen).losses.sum() < _NEARLY_EXACT * weight[test].sum()
+    return chosen._replace(stops_early=False) if exact else chosen
