@@ -38,6 +38,8 @@ __all__ = ["KANClassifier", "KANRegressor"]
 
 # Data whose range float32 cuts into fewer steps, as with timestamps, gets a float64 model.
 _LEAST_RESOLUTION = 2000
+# So does data near the end of float32's range, 3e38, since knots lie beyond the data.
+_LARGEST = 1e35
 _OPTIONS_OF_FIT = (
     "grids",
     "optimizer",
@@ -48,6 +50,10 @@ _OPTIONS_OF_FIT = (
     "smoothness",
     "restarts",
 )
+
+
+def _needs_float64(data: np.ndarray) -> bool:
+    return bool(_checks.resolution(data, np.float32).min() < _LEAST_RESOLUTION or abs(data).max() > _LARGEST)
 
 
 def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
@@ -119,7 +125,7 @@ class _Estimator(BaseEstimator):
         warps = {firsts[n]: warp for n, warp in find_warps(table).items() if n not in self._levels}
         options = {name: getattr(self, name) for name in _OPTIONS_OF_FIT}
         options |= {"loss": loss, "seed": seed, "progress": False}
-        wide = bool(min(_checks.resolution(data, np.float32).min() for data in (x, y)) < _LEAST_RESOLUTION)
+        wide = _needs_float64(x) or _needs_float64(y)
         dtype = np.float64 if wide else np.float32
 
         measure, scores = find_loss(loss), warped(x, warps)

@@ -18,11 +18,17 @@ Levels = dict[int, list[Any]]
 """The levels of each categorical column, by the column's number."""
 
 
+def _is_missing(cell: Any) -> bool:
+    # NaN differs from itself, and a comparison with pandas' NA gives NA.
+    same = cell == cell
+    return not (isinstance(same, bool | np.bool_) and same)
+
+
 def _cells(table: Any, column: int) -> np.ndarray:
     """A column as objects, with None for a missing value."""
     values = _safe_indexing(table, column, axis=1)
     cells = np.fromiter(values.to_list() if hasattr(values, "to_list") else values.tolist(), object)
-    cells[np.asarray(values.isna()) if hasattr(values, "isna") else cells != cells] = None
+    cells[np.fromiter(map(_is_missing, cells), bool)] = None
     return cells
 
 
