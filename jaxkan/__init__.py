@@ -1,5 +1,7 @@
 """Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
 
+from jaxkan._equations.conditions import Condition
+from jaxkan._equations.solve import solve
 from jaxkan._fit.fit import fit, fit_many
 from jaxkan._fit.result import FitResult, Interrupted, Recipe
 from jaxkan._inference import outside_grid, predict
@@ -22,6 +24,7 @@ __all__ = [
     "Attribution",
     "Buffer",
     "Candidate",
+    "Condition",
     "EdgeSpline",
     "FitResult",
     "Formula",
@@ -47,6 +50,7 @@ __all__ = [
     "read_metadata",
     "refine",
     "save",
+    "solve",
     "to_bspline",
     "to_formula",
     "update_grid",

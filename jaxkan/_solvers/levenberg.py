@@ -74,8 +74,18 @@ class Levenberg:
             return gradient, total
 
         with marquardt.threads_for(size):
-            options = {"damping": state.damping, "tolerance": self.tolerance, "scaled": self.scaled}
-            found = marquardt.minimize(value, linearize, objective.start, steps, **options)  # type: ignore
+            # An objective may know more of its shape than the Gauss-Newton matrix tells.
+            geometry = getattr(objective, "geometry", None)
+            found = marquardt.minimize(
+                value,
+                linearize,
+                objective.start,
+                steps,
+                damping=state.damping,
+                tolerance=self.tolerance,
+                scaled=self.scaled,
+                geometry=geometry,
+            )
             measure, point = objective.measure(found.point), found.point[:size]
             freedom = _degrees_of_freedom(*last) if np.isfinite(problem.count) else 0.0
         state, share = state._replace(damping=min(max(found.damping, 1e-14), 1e-2)), freedom / problem.count

@@ -17,6 +17,17 @@ class Minimum(NamedTuple):
     converged: bool
 
 
+class Geometry(NamedTuple):
+    """For steps that follow a curved valley: geodesic acceleration (Transtrum and Sethna 2012).
+
+    With the damped Hessian A, a step v becomes v - A^-1 bend(v) / 2.
+    """
+
+    metric: np.ndarray  # a step's squared length is v . metric . v
+    # The gradient, with the residuals' second derivative along v in place of the residuals.
+    bend: Callable[[np.ndarray], np.ndarray]
+
+
 @functools.cache
 def _thread_pools() -> Any:
     import scipy.linalg  # noqa: F401 (so that its BLAS is found too)
@@ -41,6 +52,7 @@ def minimize(
     damping: float = 1e-2,
     tolerance: float = 1e-6,
     scaled: bool = False,
+    geometry: Geometry | None = None,
 ) -> Minimum:
     """Take up to `steps` steps, each of which lowers the objective.
 
@@ -53,6 +65,7 @@ def minimize(
         damping: The initial weight of a step's squared length.
         tolerance: Stop when three steps in a row each gain less than this share of the value.
         scaled: Measure a step by the Hessian's diagonal, for parameters of unlike units.
+        geometry: Another measure of a step, and the curvature by which to correct it.
     """
     from scipy.linalg.blas import dtrsv
 
@@ -66,17 +79,23 @@ def minimize(
         for attempt in range(1, 12):
             with contextlib.suppress(np.linalg.LinAlgError):
                 # NumPy factorises, since SciPy has a second BLAS whose threads would fight the first's.
-                np.fill_diagonal(hessian, diagonal + damping * length)
-                factor = np.linalg.cholesky(hessian).T
+                if geometry is None:
+                    np.fill_diagonal(hessian, diagonal + damping * length)
+                factor = np.linalg.cholesky(hessian + damping * geometry.metric if geometry else hessian).T
                 move = -dtrsv(factor, dtrsv(factor, gradient, trans=1))
-                gain = value - (trial := objective(moved := point + move))
+                moved, pull = point + move, geometry.metric @ move if geometry else length * move
+                if geometry:
+                    turn = -dtrsv(factor, dtrsv(factor, geometry.bend(move), trans=1))
+                    # A correction longer than the step lies beyond the reach of the expansion.
+                    moved += turn / 2 if turn @ geometry.metric @ turn < move @ pull else 0
+                gain = value - (trial := objective(moved))
                 if gain > 0:
                     break
             damping *= 2.0**attempt
         else:
             return Minimum(point, value, min(damping, 1.0), step, True)
         # Nielsen's rule: damp less as the quadratic model predicts the gain better.
-        agreement = min(2 * gain / max(move @ (damping * length * move - gradient), 1e-300), 1.0)
+        agreement = min(2 * gain / max(move @ (damping * pull - gradient), 1e-300), 1.0)
         damping = max(damping * max(1 / 5, 1 - (2 * agreement - 1) ** 3), 1e-30)
         slow = slow + 1 if gain < tolerance * abs(value) else 0
         point, value = moved, trial

@@ -1,0 +1,1 @@
+"""`solve`: fitting a network to differential equations and other residuals."""

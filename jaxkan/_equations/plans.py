@@ -1,0 +1,126 @@
+"""The two ways in which `solve` spends its parameters, and the network that each starts from."""
+
+import dataclasses
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxkan._arrays import cast, to_host
+from jaxkan._equations import knots
+from jaxkan._equations.problem import Stiffness
+from jaxkan._model.network import Network
+from jaxkan._surgery.grids import center_and_size
+
+# A residual's error falls as (interval)^(degree + 1 - order of the equation), so the highest degree is used.
+DEGREE = 5
+_FINEST_GRID = 256
+
+Grids = tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    """One layer holds the solution's detail on ever finer knots, while the others stay smooth."""
+
+    layer: int  # the detailed one
+    detailed: Stiffness
+    smooth: Stiffness
+    grids: tuple[float, float]  # the first, of the detailed layer and of the others
+    growth: float  # of the detailed layer's grid, at each refinement
+    patience: float  # a grid is kept while a round lowers the loss by this factor
+    budget: int  # the parameters to which a small model may grow
+    prior: float  # the smoothness penalty's share of the loss
+
+    def stiffness(self, network: Network) -> list[Stiffness]:
+        depth = len(network.layers)
+        return [self.detailed if n == self.layer % depth else self.smooth for n in range(depth)]
+
+    def ladder(self, network: Network) -> list[Grids]:
+        """Each layer's grid, at each stage. The smooth layers' grids grow by a quarter."""
+        depth, stages = len(network.layers), list[Grids]()
+        for stage in itertools.count():
+            fine, coarse = round(self.grids[0] * self.growth**stage), round(self.grids[1] * 1.25**stage)
+            grids = tuple(fine if n == self.layer % depth else coarse for n in range(depth))
+            most = max(self.budget, min(2.5 * size(network, stages[0]), 6000)) if stages else np.inf
+            if fine > _FINEST_GRID or size(network, grids) > most:
+                break
+            stages.append(grids)
+        return stages
+
+
+# Curves along nearly straight directions, u = sum of f(a . x). The loss is then nearly quadratic in the
+# parameters, and a smooth solution gains digits within a few steps. Steps that may bend the first layer
+# freely fold it instead, and end in poor minima.
+RIDGES = Plan(
+    layer=-1,
+    detailed=Stiffness(step=(1,), prior=(0, 1e-3, 1e-5, 1e-7)),
+    smooth=Stiffness(step=(1, 0, 0.1, 1e-3), prior=(0, 0, 0.1, 1e-3)),
+    grids=(16, 8),
+    growth=2,
+    patience=10,
+    budget=2048,
+    prior=2e-4,
+)
+# Smooth functions of detailed functions of each input. The inputs' knots gather at fronts and thin layers.
+# Hidden values crowd on both sides of a front, so knots in later layers cannot resolve it as well.
+FRONTS = Plan(
+    layer=0,
+    detailed=Stiffness(step=(1, 0, 1e-4), prior=(0, 0, 1e-3, 1e-5)),
+    smooth=Stiffness(step=(1, 0, 1, 1e-2), prior=(0, 0, 1, 1e-2)),
+    grids=(24, 6),
+    growth=2**0.5,
+    patience=1.4,
+    budget=1024,
+    prior=2e-2,
+)
+
+
+def size(network: Network, grids: Grids) -> int:
+    """The network's number of parameters on these grids."""
+    pairs = zip(network.layers, grids, strict=True)
+    return network.size + sum(
+        int(a.splines.sum()) * (grid + DEGREE + 1 - a.shape.features) for a, grid in pairs
+    )
+
+
+def _directions(count: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
+    """Unit vectors (count, dimension) whose lines are spread evenly, by k-means on the sphere."""
+    cloud = rng.standard_normal((256 * count, dimension))
+    found = cloud[:count]
+    for _ in range(40):
+        found = found / np.linalg.norm(found, axis=1, keepdims=True)
+        cosines = cloud @ found.T
+        found = found + (np.sign(cosines) * (abs(cosines) == abs(cosines).max(1, keepdims=True))).T @ cloud
+    return found / np.linalg.norm(found, axis=1, keepdims=True)
+
+
+def straight(network: Network, points: np.ndarray, grids: Grids) -> Network:
+    """A new network, scaled to the points, whose edges are lines and whose outputs are nearly constant.
+
+    Its own random weights choose the lines, so that its seed is the only one.
+    """
+    dtype, network = network.dtype, to_host(network)
+    rng = np.random.default_rng(network.layers[0].weight.ravel()[:64].view(np.uint64))
+    nodes, layers = network.enter(points), []
+    for index, (layer, grid) in enumerate(zip(network.layers, grids, strict=True)):
+        center, spread = center_and_size(nodes)
+        # Rounded now, so that a large offset is the same number in training and afterwards.
+        layer = layer.replace(scaling=to_host(cast(np.stack([center, 1 / spread]), dtype)))
+        z = layer.standardize(nodes)
+        even = knots.even(z, max(min(grid, supported(index, z)), 1))
+        slopes = _directions(layer.shape.outputs, layer.shape.inputs, rng)
+        if index + 1 == len(grids) and not layer.products:
+            slopes *= 0.01  # Not 0, which is a stationary point of many nonlinear problems.
+        weight = np.pad(slopes[..., None] * knots.lines(even, DEGREE), ((0, 0), (0, 0), (0, 1)))
+        settings = dataclasses.replace(layer.settings, degree=DEGREE)
+        layers.append(layer := layer.replace(weight=weight, knots=even, settings=settings))
+        nodes = layer.nodes(layer.sums(z))
+    return network.replace(layers=tuple(layers))
+
+
+def supported(index: int, z: np.ndarray) -> int:
+    """The finest grid that the inputs z of layer number `index` determine.
+
+    Boundaries lie along the first layer's knots, where a single free coefficient could cut one off.
+    """
+    return knots.finest_grid(z) // (1 if index else 2)
