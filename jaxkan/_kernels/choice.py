@@ -7,15 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxkan._arrays import Array, in_one_piece
-from jaxkan._kernels import cpu, deferred, memory, reduced, routes
+from jaxkan._kernels import cpu, deferred, gpu, memory, routes
 from jaxkan._kernels.deferred import Target
 from jaxkan._kernels.settings import Settings, Shape
 
 Evaluate = Callable[[Array, Array, Array, Settings], Array]
-
-# For each value of the basis, the dense route moves 12 to 20 bytes, in which time an H100 runs 120 to 200
-# instructions. The reduced route runs about 35, and 6 for each output. This is reasoned, not measured.
-_MOST_REDUCED_OUTPUTS = 16
 
 
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -33,21 +29,35 @@ class _Layer:
     settings: Settings
 
     def __call__(self, target: Target, weight: Array, knots: Array, x: Array) -> list[Array]:
+        if self.settings.implementation == "fused":
+            from jaxkan._kernels import fused
+
+            return [fused.evaluate(weight, knots, x, self.settings)]
         if target.platform == "cpu":
             return [cpu.evaluate(weight, knots, x, self.settings)]
         return [_by_xla(target, weight, knots, x, self.settings)]
+
+
+def _is_reduced(shape: Shape) -> bool:
+    """Whether a GPU should take the reduced route. This is reasoned, not measured."""
+    # For each input and interval, the dense route moves 12 to 20 bytes, in which time an H100 runs 120 to 200
+    # instructions. The reduced route runs 3 or 4 for each coefficient of the interval's polynomials. So it
+    # wins up to 32 of those and ties up to 64, where it is taken if the basis would need far more memory.
+    coefficients = shape.outputs * (shape.degree + 1)
+    return coefficients <= min(max(32, shape.grid // 4), 64)
 
 
 def _by_xla(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """The layer on an accelerator, in chunks if its scratch memory would pass the budget."""
     shape, batch = Shape.of(weight, settings), x.shape[1]
     # A TPU gathers slowly, and its matmul units take their operands straight from the kernel before.
-    if target.platform in ("cuda", "rocm") and target.first_order and shape.outputs <= _MOST_REDUCED_OUTPUTS:
-        route: Evaluate = reduced.evaluate
+    on_gpu = target.platform in ("cuda", "rocm") and target.first_order
+    if on_gpu and _is_reduced(shape):
+        route: Evaluate = gpu.reduced
         # XLA may still store the edges' values, or their polynomials.
         numbers = shape.inputs * shape.outputs * (shape.degree + 1)
     else:
-        route = routes.dense
+        route = gpu.dense if on_gpu else routes.dense
         # The basis, and its cotangent.
         numbers = 2 * shape.inputs * shape.features
     most = max(memory.layer_budget(target.platform) // (numbers * x.dtype.itemsize * target.members), 16)

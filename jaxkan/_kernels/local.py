@@ -1,6 +1,7 @@
 """The local routes: look up the one polynomial, or the few coefficients, that are live on each edge."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ MAX_COMPARED_GRID = 32
 KEPT = "jaxkan_kept"
 
 
-def _interval(x: Array, knots: Array, unroll: bool) -> Array:
+def _search(x: Array, knots: Array) -> Array:
     """The interval that holds each x, counting the outside with the nearest."""
     inputs, grid = knots.shape[0], knots.shape[1] - 1
     if grid <= MAX_COMPARED_GRID:
@@ -34,20 +35,21 @@ def _interval(x: Array, knots: Array, unroll: bool) -> Array:
         return jnp.where(x >= take(knots.ravel(), first + ahead), ahead, at), None
 
     steps = 2 ** np.arange((grid - 1).bit_length(), dtype=np.int32)[::-1]
-    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps, unroll=unroll)[0]
+    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps)[0]
 
 
-def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
+def look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
     """Each of `tables`, (..., in, grid), at the interval of each x: (..., in, batch)."""
     grid = tables.shape[-1]
     if grid > MAX_SELECTED_GRID:
         first = grid * np.arange(len(x), dtype=np.int32)[:, None]
         return list(take(tables.reshape(*tables.shape[:-2], -1), first + interval))
-    return _select(tables, x, knots)
+    return select(tables, x, knots)
 
 
 @in_one_piece
-def _select(tables: Array, x: Array, knots: Array) -> list[Array]:
+def select(tables: Array, x: Array, knots: Array) -> list[Array]:
+    """`look_up` by comparing x with every knot."""
     values = [table[..., :1] for table in tables]
     for g in range(1, tables.shape[-1]):
         past = x >= knots[:, g, None]
@@ -64,21 +66,25 @@ class Place(NamedTuple):
     unit: Array
 
 
-def locate(x: Array, knots: Array, unroll: bool = False) -> Place:
-    """Find each x among the knots. With `unroll`, the binary search is no loop, and so fits in one kernel."""
-    interval = checkpoint_name(_interval(x, knots, unroll), KEPT)
+def locate(x: Array, knots: Array, search: Callable[[Array, Array], Array] = _search) -> Place:
+    interval = checkpoint_name(search(x, knots), KEPT)
     unit = 1 / (knots[:, -1:] - knots[:, :1])
     inside = stored(splines.clamp(x, knots[:, :1], knots[:, -1:]))
-    along = stored((inside - _look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
+    along = stored((inside - look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
     return Place(interval, along, (x - inside) * unit, unit)
 
 
 def table_edges(
-    weight: Array, knots: Array, x: Array, place: Place, settings: Settings
+    weight: Array,
+    knots: Array,
+    x: Array,
+    place: Place,
+    settings: Settings,
+    look_up: Callable[..., list[Array]] = look_up,
 ) -> tuple[Array, Array]:
     """The value and the slope of every edge: (out, in, batch) each."""
     table = stored(splines.polynomials(weight[..., :-1], knots, settings.degree))
-    value, slope = splines.horner(_look_up(table, x, knots, place.interval), place.along)
+    value, slope = splines.horner(look_up(table, x, knots, place.interval), place.along)
     activation, activation_slope = (stored(base(x, settings, order)) for order in (0, 1))
     value = value + place.outside * slope + weight[..., -1:] * activation
     return value, slope * place.unit + weight[..., -1:] * activation_slope
@@ -101,16 +107,26 @@ def direct_edges(
     return edges(0), edges(1)
 
 
+def powers(along: Array, outside: Array, degree: int, axis: int) -> Array:
+    """The powers 0 to `degree` of `along`, continued along their tangents by `outside`.
+
+    They lie on `axis`, which counts from the end and has size 1 in the arguments.
+    """
+    power = np.arange(degree + 1).reshape(-1, *[1] * (-1 - axis))
+    result = jnp.where(power > 0, along + power.astype(along.dtype) * outside, 1)
+    for p in range(1, degree):
+        result = result * jnp.where(power > p, along, 1)
+    return result
+
+
 def weight_tangent(tangent: Array, knots: Array, x: Array, place: Place, settings: Settings) -> Array:
     """The layer with `tangent` as weights, by one gathered row per input: its transpose is one scatter."""
     degree = settings.degree
-    along, outside = place.along[..., None, None], place.outside[..., None, None]
-    power = np.arange(degree + 1)[:, None]
-    powers = jnp.where(power > 0, along + power.astype(x.dtype) * outside, 1)
-    for p in range(1, degree):
-        powers = powers * jnp.where(power > p, along, 1)
+    monomials = powers(place.along[..., None, None], place.outside[..., None, None], degree, axis=-2)
     table = splines.polynomials(tangent[..., :-1], knots, degree).transpose(2, 3, 0, 1)
     first = np.arange(len(x), dtype=np.int32)[:, None] * table.shape[1]
     rows = table.reshape(-1, (degree + 1) * len(tangent)).at[first + place.interval]
     rows = rows.get(mode="promise_in_bounds", wrap_negative_indices=False).reshape(*x.shape, degree + 1, -1)
-    return (rows * powers).sum((0, 2)).T + contract(tangent[..., -1], stored(base(x, settings, 0)), settings)
+    return (rows * monomials).sum((0, 2)).T + contract(
+        tangent[..., -1], stored(base(x, settings, 0)), settings
+    )

@@ -19,16 +19,20 @@ from jaxkan._arrays import Array, namespace, stored, take
 _Table = Callable[[int, int], Array]
 
 
-def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree: int) -> Array:
-    """The one definition of the basis: the B-spline on `degree + 2` knots t, times a weight.
+def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree: int) -> list[Array]:
+    """The one definition of the basis: the B-spline on each run of `degree + 2` knots t, times a weight.
 
+    B[p, m] = (x - t[m]) / (t[m + p] - t[m]) B[p - 1, m]
+              + (t[m + p + 1] - x) / (t[m + p + 1] - t[m + 1]) B[p - 1, m + 1]
+
+    is de Boor's recursion. Here each B is divided by its support's length, so that a step has one factor.
     `past[m]` is `x >= t[m]`. `gap(p, m)` is `x - t[m]` as step p sees it; the result is linear in
     each step's gaps, which gives tangent lines and Taylor coefficients from the same recursion.
     `reciprocal(p, m)` is `1 / (t[m + p + 1] - t[m])`, and the weight at `p == degree`.
     """
     where = namespace(*past, reciprocal(0, 0)).where
     level = []
-    for m in range(degree):
+    for m in range(len(past) - 2):
         rising = gap(1, m) * (reciprocal(0, m) * reciprocal(1, m))
         falling = gap(1, m + 2) * (-reciprocal(0, m + 1) * reciprocal(1, m))
         level.append(where(past[m + 1], where(past[m + 2], 0, falling), where(past[m], rising, 0)))
@@ -37,7 +41,7 @@ def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree:
             (gap(p, m) * level[m] - gap(p, m + p + 1) * level[m + 1]) * reciprocal(p, m)
             for m in range(len(level) - 1)
         ]
-    return level[0]
+    return level
 
 
 def _reciprocal(gaps: Array) -> Array:
@@ -45,18 +49,23 @@ def _reciprocal(gaps: Array) -> Array:
     return 1 / namespace(gaps).where(gaps > 0, gaps, np.inf)
 
 
-def windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table]:
+def knot_table(knots: Array, degree: int, length: int) -> tuple[Array, Array]:
+    """The knots t with their ends repeated (in, length), and `1 / (t[m + p + 1] - t[m])` (in, p, length)."""
+    at = np.arange(-degree, length - degree) + np.arange(degree + 1)[:, None]
+    shifted = take(knots, np.clip(at, 0, knots.shape[1] - 1).astype(np.int32))
+    return shifted[:, 0], _reciprocal(shifted[:, 1:] - shifted[:, :1])
+
+
+def _windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table]:
     """The knots and reciprocal gaps of the first `count` functions, as (in, count, 1) arrays."""
     # The tables are the same for every `count`, so that XLA builds them once.
-    at = np.arange(-degree, knots.shape[1] + degree + 1) + np.arange(degree + 1)[:, None]
-    shifted = take(knots, np.clip(at, 0, knots.shape[1] - 1).astype(np.int32))
-    reciprocals = _reciprocal(shifted[:, 1:] - shifted[:, :1])
-    window = [shifted[:, 0, m : m + count, None] for m in range(degree + 2)]
+    t, reciprocals = knot_table(knots, degree, knots.shape[1] + 2 * degree + 1)
+    window = [t[:, m : m + count, None] for m in range(degree + 2)]
     return window, lambda p, m: reciprocals[:, p, m : m + count, None] if p < degree else 1
 
 
 def _live_windows(knots: Array, degree: int, interval: Array) -> tuple[list[Array], _Table]:
-    """`windows` for the functions that are live in each `interval`, as (in, degree + 1, batch) arrays."""
+    """`_windows` for the functions that are live in each `interval`, as (in, degree + 1, batch) arrays."""
     xp, count = namespace(knots, interval), knots.shape[1]
     at = xp.clip(interval[:, None] + np.arange(-degree, degree + 2, dtype=np.int32)[:, None], 0, count - 1)
     near = stored(take(knots.ravel(), at + count * np.arange(len(knots), dtype=np.int32)[:, None, None]))
@@ -78,18 +87,17 @@ class Point(NamedTuple):
     """What all of an input's basis functions need to know of x, for a derivative of some order."""
 
     inside: Array  # x, clamped to the knots
-    probe: Array  # compared with the knots to find the interval
+    high: Array  # the last knot
     last: Array  # what the last step of the recursion sees: its own x for a value, or its gaps' derivative
 
 
 def point(
-    x: Array, ends: Sequence[Array], degree: int, order: int, keep: Callable[[Array], Array] = lambda a: a
+    x: Array, low: Array, high: Array, degree: int, order: int, keep: Callable[[Array], Array] = lambda a: a
 ) -> Point:
-    """Prepare x for `bspline`. `ends` holds the first knot, the last but one, and the last.
+    """Prepare x for `bsplines`, given the first and the last knot.
 
     `keep` is applied to the arrays that are worth computing only once.
     """
-    low, last_left, high = ends
     inside = keep(clamp(x, low, high))
     if order == 0:
         # Moving one step's copy of x `degree` times as far outside gives exactly the tangent line.
@@ -99,24 +107,20 @@ def point(
     else:
         # A tangent line has a slope, but no higher derivative.
         last = degree * ((x >= low) & (x <= high) & (order <= degree)).astype(x.dtype)
-    # Intervals are open on the right, except the last: its right end compares as its left end does.
-    return Point(inside, namespace(x, low).minimum(inside, last_left), last)
+    return Point(inside, high, last)
 
 
-def bspline(at: Point, t: Sequence[Array], reciprocal: _Table, degree: int, order: int) -> Array:
-    """The derivative of this order of the B-spline on the `degree + 2` knots t, element by element."""
+def bsplines(at: Point, t: Sequence[Array], reciprocal: _Table, degree: int, order: int) -> list[Array]:
+    """The derivative of this order of the B-spline on each run of `degree + 2` knots t, elementwise."""
     gaps = [at.inside - knot for knot in t]
     last = [at.last - knot for knot in t] if order == 0 else [at.last] * len(t)
 
     def gap(p: int, m: int) -> Array:
         return last[m] if p == degree else gaps[m] if p <= degree - order else p
 
-    return _cox_de_boor([at.probe >= knot for knot in t], gap, reciprocal, degree)
-
-
-def ends(knots: Array) -> list[Array]:
-    """The knots that `point` needs, as (in, 1) arrays."""
-    return [knots[:, :1], knots[:, -2:-1], knots[:, -1:]]
+    # Intervals are open on the right, except the last: no x is past the last knot.
+    starts = [namespace(knot).where(knot < at.high, knot, np.inf) for knot in t]
+    return _cox_de_boor([at.inside >= start for start in starts], gap, reciprocal, degree)
 
 
 def basis(x: Array, knots: Array, degree: int, order: int = 0, interval: Array = None) -> Array:
@@ -125,25 +129,25 @@ def basis(x: Array, knots: Array, degree: int, order: int = 0, interval: Array =
     Given each x's `interval`, only the functions from that number on that are live: (in, degree + 1, batch).
     """
     if interval is None:
-        t, reciprocal = windows(knots, degree, knots.shape[1] + degree)
+        t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
     else:
         t, reciprocal = _live_windows(knots, degree, interval)
-    at = point(x, ends(knots), degree, order, stored)
-    return bspline(Point(*(a[:, None] if np.ndim(a) else a for a in at)), t, reciprocal, degree, order)
+    at = point(x, knots[:, :1], knots[:, -1:], degree, order, stored)
+    return bsplines(Point(*(a[:, None] if np.ndim(a) else a for a in at)), t, reciprocal, degree, order)[0]
 
 
 def _taylor(knots: Array, degree: int) -> Array:
     """The pieces of every basis function as polynomials: (piece, power, in, grid + degree)."""
     xp = namespace(knots)
     terms = degree + 1
-    t, reciprocal = windows(knots, degree, knots.shape[1] - 1 + degree)
+    t, reciprocal = _windows(knots, degree, knots.shape[1] - 1 + degree)
     piece, power = np.divmod(np.arange(terms * terms), terms)
     left = t[0]
     for m in range(1, terms):
         left = xp.where(piece == m, t[m], left)
     span = (knots[:, -1] - knots[:, 0])[:, None, None]
     # A step whose gaps are replaced by their common derivative differentiates the result once.
-    taylor = _cox_de_boor(
+    [taylor] = _cox_de_boor(
         [piece >= m for m in range(degree + 2)],
         lambda p, m: xp.where(power >= p, span, left - t[m]),
         reciprocal,

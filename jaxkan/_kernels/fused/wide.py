@@ -1,0 +1,265 @@
+"""Kernels for wide layers, on Hopper's tensor cores.
+
+Each step computes one feature of 64 inputs on 64 rows in registers, and multiplies it with a tile of up to
+128 outputs. The tile for the next step is copied in meanwhile.
+
+The tensor cores take bfloat16. For float32 accuracy a number is split into three bfloat16 parts, and the six
+largest of the nine products are kept (Henry, Tang and Heinecke, "Leveraging the bfloat16 artificial
+intelligence datatype for higher-precision computations", 2019). The cores round their sums toward zero, so
+each step starts a new sum, and the steps are added outside them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+
+from jaxkan._arrays import Array
+from jaxkan._kernels.fused.common import (
+    BLOCKS,
+    Place,
+    Ref,
+    Window,
+    activation,
+    even_tile,
+    knot_table,
+    launch,
+    padded,
+    share,
+    tiles,
+)
+from jaxkan._kernels.settings import Settings, Shape
+
+# The rows of a tensor-core instruction, and the bfloat16 numbers in a swizzled line of shared memory.
+_TILE = 64
+_MOST_OUTPUTS = 128
+
+
+def _part_count(settings: Settings) -> int:
+    """Into how many bfloat16 parts a number is split. Two are more accurate than TF32 or float16."""
+    if settings.dtype == "bfloat16":
+        return 1
+    return 2 if settings.dtype == "float16" or settings.precision in (None, "default", "high") else 3
+
+
+def _output_tile(shape: Shape) -> int:
+    return _TILE if shape.outputs <= _TILE else _MOST_OUTPUTS
+
+
+def instructions(shape: Shape, settings: Settings) -> float:
+    """About how many instructions' time a row costs in each pass."""
+    # One B-spline alone and its splitting take 50. The tensor cores multiply 16 times as fast as the others.
+    tile, products = _output_tile(shape), sum(range(_part_count(settings) + 1))
+    values = tiles(shape.inputs, _TILE) * _TILE * shape.features
+    return values * tiles(shape.outputs, tile) * (50 + tile * products / 16)
+
+
+def _split(value: Array, count: int) -> list[Array]:
+    """`count` bfloat16 arrays that add up to `value`, the largest first."""
+    parts = []
+    for _ in range(count - 1):
+        # By a mask, since XLA may drop a conversion to bfloat16 and back.
+        bits = jax.lax.bitcast_convert_type(value, jnp.int32) & np.int32(-1 << 16)
+        parts.append(jax.lax.bitcast_convert_type(bits, jnp.float32))
+        value = value - parts[-1]
+    return [part.astype(jnp.bfloat16) for part in (*parts, value)]
+
+
+def _product(left: Ref, right: Ref, transposed: bool = False) -> Array:
+    """The float32 product of two split matrices in shared memory, with the right one `transposed` or not."""
+
+    def multiply(total: Ref) -> Array:
+        # The smallest products come first, where rounding the sum costs least.
+        for rank in reversed(range(left.shape[0])):
+            for n in range(rank + 1):
+                part = right.at[rank - n]
+                plgpu.wgmma(total, left.at[n], plgpu.transpose_ref(part, (1, 0)) if transposed else part)
+        return total[...]
+
+    return pl.run_scoped(
+        multiply, plgpu.ACC((left.shape[1], right.shape[1 if transposed else 2]), jnp.float32)
+    )
+
+
+def _shared(*shape: int) -> Any:
+    swizzled = plgpu.TilingTransform((8, _TILE)), plgpu.SwizzleTransform(128)
+    return plgpu.SMEM(shape, jnp.bfloat16, transforms=swizzled)
+
+
+def _span(index: Any, size: int = _TILE) -> Any:
+    return pl.ds(index * size, size)
+
+
+def _divmod(n: Array, size: int) -> tuple[Array, Array]:
+    return jax.lax.div(n, np.int32(size)), jax.lax.rem(n, np.int32(size))
+
+
+def _operand(array: Array, count: int) -> Array:
+    """Split matrices, one below another: the copy engine takes only so many axes."""
+    return jnp.stack(_split(array.reshape(-1, array.shape[-1]), count))
+
+
+def _zeros(rows: int) -> Array:
+    return plgpu.layout_cast(jnp.zeros((rows, _TILE), jnp.float32), plgpu.Layout.WGMMA)
+
+
+def _table(knots: Array, shape: Shape) -> Array:
+    """The knot table with the inputs last. Inputs that only fill a tile have equal knots, and so no basis."""
+    return padded(knot_table(knots, shape.degree, shape.features - 1).transpose(1, 2, 0), 1, 1, _TILE)
+
+
+def _feature(table: Ref, x: Ref, inputs: Any, rows: Any, f: Any, settings: Settings, order: int) -> Array:
+    """The derivative of this order of feature number f, on a tile of inputs and of rows."""
+    z = plgpu.load(x.at[_span(inputs), _span(rows)], layout=plgpu.Layout.WGMMA, optimized=False)
+
+    def load(row: int, column: Any) -> Array:
+        at = table.at[row, column, _span(inputs)]
+        values = plgpu.load(at, layout=plgpu.Layout.WGMMA.reduce(1), optimized=False)
+        return jax.lax.broadcast_in_dim(values, z.shape, (0,))
+
+    return jax.lax.cond(
+        f < table.shape[1] - settings.degree - 1,
+        lambda: Window(load, table.shape[1], f, 1, settings.degree)(z, order)[0],
+        lambda: _zeros(_TILE) + activation(z, settings, order),
+    )
+
+
+def _store(feature: Array, parts: Ref) -> None:
+    for n, part in enumerate(_split(feature, parts.shape[0])):
+        parts[n] = part
+    plgpu.commit_smem()
+
+
+def _stream(
+    first: Any,
+    last: Any,
+    source: Callable[[Any], Ref],
+    tile: Ref,
+    arrived: Ref,
+    step: Callable[..., Array],
+    total: Array,
+) -> Array:
+    """`total` plus `step(n, wait)` for each n from `first` to before `last`.
+
+    A step may read `tile` once it has called `wait`, and finds `source(n)` there.
+    """
+
+    def add(n: Any, total: Array) -> Array:
+        plgpu.copy_gmem_to_smem(source(n), tile, arrived)
+        return total + step(n, lambda: plgpu.barrier_wait(arrived))
+
+    return jax.lax.fori_loop(first, last, add, total)
+
+
+def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
+    """The sum of the edges into each output."""
+    shape, batch, count = Shape.of(weight, settings), x.shape[1], _part_count(settings)
+    tile = _output_tile(shape)
+    weight, x = padded(weight, tile, _TILE, 1).transpose(2, 0, 1), padded(x, _TILE, _TILE)
+    grid = {"rows": x.shape[1] // _TILE, "outputs": weight.shape[1] // tile}
+    steps = len(x) // _TILE * shape.features
+    own = share(steps, grid["rows"] * grid["outputs"])
+
+    def kan_wide_value(
+        at: Place, weight: Ref, table: Ref, x: Ref, out: Ref, weights: Ref, features: Ref, arrived: Ref
+    ) -> None:
+        def source(n: Any) -> Ref:
+            inputs, f = _divmod(n, shape.features)
+            return weight.at[:, _span(f * grid["outputs"] + at["outputs"], tile), _span(inputs)]
+
+        def step(n: Any, wait: Callable[[], None]) -> Array:
+            inputs, f = _divmod(n, shape.features)
+            _store(_feature(table, x, inputs, at["rows"], f, settings, 0), features)
+            wait()
+            return _product(weights, features)
+
+        first = at["steps"] * own
+        total = _stream(first, first + own, source, weights, arrived, step, _zeros(tile))
+        out[at["steps"], _span(at["outputs"], tile), _span(at["rows"])] = total
+
+    scratch = _shared(count, tile, _TILE), _shared(count, _TILE, _TILE), plgpu.Barrier()
+    kernel = launch(
+        kan_wide_value, grid | {"steps": steps // own}, (steps // own, weight.shape[1], x.shape[1]), *scratch
+    )
+    return kernel(_operand(weight, count), _table(knots, shape), x)[:, : shape.outputs, :batch].sum(0)
+
+
+def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Settings) -> Array:
+    """The gradient of x, given the gradient g of the sums."""
+    shape, batch, count = Shape.of(weight, settings), x.shape[1], _part_count(settings)
+    tile = _output_tile(shape)
+    weight, x, g = (
+        padded(weight, tile, _TILE, 1).transpose(2, 1, 0),
+        padded(x, _TILE, _TILE),
+        padded(g, tile, _TILE),
+    )
+
+    def kan_wide_input_gradient(
+        at: Place,
+        weight: Ref,
+        table: Ref,
+        x: Ref,
+        g: Ref,
+        out: Ref,
+        weights: Ref,
+        cotangents: Ref,
+        arrived: Ref,
+    ) -> None:
+        def step(f: Any, wait: Callable[[], None]) -> Array:
+            slope = _feature(table, x, at["inputs"], at["rows"], f, settings, 1)
+            wait()
+            return slope * _product(weights, cotangents)
+
+        def add_outputs(o: Any, total: Array) -> Array:
+            def source(f: Any) -> Ref:
+                return weight.at[:, _span(f * grid["inputs"] + at["inputs"]), _span(o, tile)]
+
+            plgpu.copy_gmem_to_smem(g.at[:, _span(o, tile), _span(at["rows"])], cotangents, arrived)
+            plgpu.barrier_wait(arrived)
+            return _stream(0, shape.features, source, weights, arrived, step, total)
+
+        total = jax.lax.fori_loop(0, g.shape[1] // tile, add_outputs, _zeros(_TILE))
+        out[_span(at["inputs"]), _span(at["rows"])] = total
+
+    scratch = _shared(count, _TILE, tile), _shared(count, tile, _TILE), plgpu.Barrier()
+    grid = {"rows": x.shape[1] // _TILE, "inputs": len(x) // _TILE}
+    arrays = _operand(weight, count), _table(knots, shape), x, _operand(g, count)
+    return launch(kan_wide_input_gradient, grid, x.shape, *scratch)(*arrays)[: shape.inputs, :batch]
+
+
+def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Settings) -> Array:
+    """The gradient of the weights. Each block sums over a slab of rows, and XLA adds up the slabs."""
+    shape, count = Shape.of(weight, settings), _part_count(settings)
+    tile = _output_tile(shape)
+    x, g = padded(x, _TILE, _TILE), padded(g, tile, _TILE)
+    grid = {"features": shape.features, "inputs": len(x) // _TILE, "outputs": len(g) // tile}
+    steps = x.shape[1] // _TILE
+    slab = even_tile(steps, max(steps * math.prod(grid.values()) // BLOCKS, 8))
+
+    def kan_wide_weight_gradient(
+        at: Place, table: Ref, x: Ref, g: Ref, out: Ref, cotangents: Ref, features: Ref, arrived: Ref
+    ) -> None:
+        def source(rows: Any) -> Ref:
+            return g.at[:, _span(at["outputs"], tile), _span(rows)]
+
+        def step(rows: Any, wait: Callable[[], None]) -> Array:
+            _store(_feature(table, x, at["inputs"], rows, at["features"], settings, 0), features)
+            wait()
+            return _product(cotangents, features, transposed=True)
+
+        first = at["slabs"] * slab
+        total = _stream(
+            first, jnp.minimum(first + slab, steps), source, cotangents, arrived, step, _zeros(tile)
+        )
+        out[at["slabs"], at["features"], _span(at["outputs"], tile), _span(at["inputs"])] = total
+
+    scratch = _shared(count, tile, _TILE), _shared(count, _TILE, _TILE), plgpu.Barrier()
+    sizes = tiles(steps, slab), shape.features, len(g), len(x)
+    kernel = launch(kan_wide_weight_gradient, {"slabs": sizes[0]} | grid, sizes, *scratch)
+    sums = kernel(_table(knots, shape), x, _operand(g, count)).sum(0)
+    return sums[:, : shape.outputs, : shape.inputs].transpose(1, 2, 0)
