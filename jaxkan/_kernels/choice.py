@@ -1,7 +1,9 @@
 """Chooses how to evaluate a layer, once the platform that it is lowered for is known."""
 
 import dataclasses
+import importlib
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,13 @@ import jax.numpy as jnp
 from jaxkan._arrays import Array, in_one_piece
 from jaxkan._kernels import cpu, deferred, gpu, memory, routes
 from jaxkan._kernels.deferred import Target
-from jaxkan._kernels.settings import Settings, Shape
+from jaxkan._kernels.settings import FUSED_JAX, Settings, Shape
 
 Evaluate = Callable[[Array, Array, Array, Settings], Array]
+
+# The kinds of device on which "auto" takes the fused kernels. Add one once `make gpu` has passed there and
+# has shown them to be faster.
+FUSED_DEVICES: frozenset[str] = frozenset()
 
 
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -20,8 +26,21 @@ def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array
     default = jax.config.values["jax_default_matmul_precision"]
     settings = dataclasses.replace(settings, precision=settings.precision or default)
     dtype = jnp.result_type(weight, x)
-    arrays = (jnp.asarray(a, dtype) for a in (weight, jax.lax.stop_gradient(knots), x))
+    arrays = [jnp.asarray(a, dtype) for a in (weight, jax.lax.stop_gradient(knots), x)]
+    if settings.implementation == "fused":
+        if dtype != jnp.float32:
+            raise ValueError(
+                f"implementation='fused' is for float32 parameters, but these are {dtype}: use 'auto'."
+            )
+        if _fused().interpreted():
+            # The interpreter works by callbacks, which JAX must know of before it lowers a program.
+            return _fused().evaluate(*arrays, settings)
     return deferred.by_columns(_Layer(settings), len(weight), *arrays)
+
+
+def _fused() -> Any:
+    # Importing Pallas takes a while, and older releases of JAX lack parts of it.
+    return importlib.import_module("jaxkan._kernels.fused")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,13 +48,29 @@ class _Layer:
     settings: Settings
 
     def __call__(self, target: Target, weight: Array, knots: Array, x: Array) -> list[Array]:
-        if self.settings.implementation == "fused":
-            from jaxkan._kernels import fused
-
-            return [fused.evaluate(weight, knots, x, self.settings)]
+        if _is_fused(target, x, self.settings.implementation):
+            return [_fused().evaluate(weight, knots, x, self.settings)]
         if target.platform == "cpu":
             return [cpu.evaluate(weight, knots, x, self.settings)]
         return [_by_xla(target, weight, knots, x, self.settings)]
+
+
+def _is_fused(target: Target, x: Array, implementation: str) -> bool:
+    """Whether to run the Pallas kernels. Raises if they were asked for on a platform that cannot."""
+    device = memory.local_device(target.platform)
+    if implementation == "fused":
+        # With no device, the program is being compiled or exported for another machine.
+        if target.platform != "cuda" or (device is not None and device.compute_capability != "9.0"):
+            raise ValueError(
+                "implementation='fused' needs an NVIDIA Hopper GPU, such as an H100, but this program is for "
+                f"{target.platform if device is None else device.device_kind}: pass implementation='auto'. "
+                "To check the kernels without one, call the model within Pallas's force_gpu_interpret_mode()."
+            )
+    elif implementation == "xla" or device is None or device.device_kind not in FUSED_DEVICES:
+        return False
+    # XLA cannot split a kernel over devices, and the kernels' grids need a known batch.
+    whole = not target.partitioned and not jax.export.is_symbolic_dim(x.shape[1])
+    return whole and target.first_order and x.dtype == jnp.float32 and jax.__version_info__ >= FUSED_JAX
 
 
 def _is_reduced(shape: Shape) -> bool:

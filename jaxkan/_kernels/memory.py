@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +22,18 @@ def default_platform() -> str:
 
 
 @functools.cache
+def local_device(platform: str) -> Any:
+    """This host's first device of the platform, or None if it has none."""
+    try:
+        return jax.local_devices(backend=platform)[0]
+    except RuntimeError:
+        return None
+
+
 def layer_budget(platform: str) -> int:
     """The bytes of scratch memory that one layer may use on an accelerator of this platform."""
-    try:
-        stats = jax.local_devices(backend=platform)[0].memory_stats() or {}
-    except RuntimeError:
-        stats = {}
+    device = local_device(platform)
+    stats = (device and device.memory_stats()) or {}
     return int(_LAYER_SHARE * stats.get("bytes_limit", _ASSUMED_BYTES))
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxkan._arrays import Array
 
 IMPLEMENTATIONS = ("auto", "xla", "fused")
+FUSED_JAX = (0, 11, 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Settings:
         if implementation not in IMPLEMENTATIONS:
             raise ValueError(
                 f"implementation must be one of {', '.join(IMPLEMENTATIONS)}, but is {implementation!r}."
+            )
+        if implementation == "fused" and jax.__version_info__ < FUSED_JAX:
+            raise ValueError(
+                f"implementation='fused' needs JAX {'.'.join(map(str, FUSED_JAX))} or later, but this is JAX "
+                f"{jax.__version__}: upgrade JAX, which needs Python 3.12, or pass implementation='auto'."
             )
         return cls(int(degree), base, dtype, precision, implementation)
 

@@ -29,7 +29,8 @@ def _forward(network: Network, x: Array) -> Array:
     rows: Any = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
     # A layer's backward pass repeats parts of its forward pass, and XLA merges the two unless they are loops.
     # So where a CPU would loop, over chunks or in a search of the knots, JAX must see both passes at once.
-    if rows == batch and all(layer.shape.grid <= local.MAX_COMPARED_GRID for layer in network.layers):
+    loops = rows != batch or any(layer.shape.grid > local.MAX_COMPARED_GRID for layer in network.layers)
+    if not loops or any(layer.settings.implementation == "fused" for layer in network.layers):
         return _by_layer(network, flat).reshape(shape)
     in_cache = functools.partial(_in_cache, rows=rows)
     return jax.lax.platform_dependent(network, flat, cpu=in_cache, default=_by_layer).reshape(shape)

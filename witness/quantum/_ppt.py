@@ -29,7 +29,7 @@ def partial_transpose(rho: ArrayLike, dims: Dims = (2, 2)) -> jax.Array:
 
     Args:
         rho: Any matrices of shape (..., d, d), with d = dims[0] * dims[1].
-        dims: The sizes of the two subsystems.
+        dims: The sizes of the two subsystems. A Qiskit or QuTiP object's own take their place.
 
     Returns:
         An array of the same shape.
@@ -45,7 +45,7 @@ def min_pt_eigenvalue(rho: ArrayLike, dims: Dims = (2, 2)) -> jax.Array:
     Args:
         rho: Hermitian matrices of trace 1 and shape (..., d, d), with d = dims[0] * dims[1]. They need
             not be positive. Concrete arrays are validated; traced ones cannot be.
-        dims: The sizes of the two subsystems.
+        dims: The sizes of the two subsystems. A Qiskit or QuTiP object's own take their place.
 
     Returns:
         An array of shape (...).
@@ -65,7 +65,8 @@ def is_entangled(rho: ArrayLike, dims: Dims = (2, 2)) -> jax.Array:
 
     Args:
         rho: Density matrices of shape (..., d, d). Concrete arrays are validated; traced ones cannot be.
-        dims: (2, 2), (2, 3) or (3, 2). PPT does not decide larger systems, so they are refused.
+        dims: (2, 2), (2, 3) or (3, 2). PPT does not decide larger systems, so they are refused. A Qiskit
+            or QuTiP object's own take their place.
 
     Returns:
         A boolean array of shape (...).
@@ -93,6 +94,10 @@ def _as_matrices(rho: Any, dims: Any) -> tuple[jax.Array, Dims]:
     if np.shape(dims) != (2,) or not all(isinstance(d, int | np.integer) and d >= 2 for d in dims):
         raise ValueError(f"dims is {dims!r}, but it must be two integers of at least 2, such as (2, 3).")
     dims = int(dims[0]), int(dims[1])
+    if hasattr(rho, "dims") and not hasattr(rho, "coords"):  # An xarray's `dims` are only names.
+        # Qiskit has a method, which lists the right factor first. QuTiP lists the rows' and the columns'.
+        own = tuple(rho.dims()[::-1] if callable(rho.dims) else rho.dims[0])
+        dims = own if len(own) == 2 else dims
     if not isinstance(rho, jax.Array):
         rho = jax.device_put(np.asarray(rho.full() if hasattr(rho, "full") else rho))  # QuTiP has `full`.
     size = dims[0] * dims[1]
@@ -112,7 +117,7 @@ def _evaluate(core: Callable[..., jax.Array], rho: jax.Array, dims: Dims, *, pos
     if isinstance(rho, jax.core.Tracer):
         return core(rho, dims)
     # Only the bisection reads a matrix often enough to gain from a cache, and a sharded batch must stay so.
-    chunked = core is _smallest and jax.default_backend() == "cpu" and len(rho.devices()) == 1
+    chunked = core is _smallest and [device.platform for device in rho.devices()] == ["cpu"]
     result, valid = _checked(core, rho, dims, positive, chunked)
     # Inside someone else's jit even a concrete argument gives a traced result.
     if not isinstance(valid, jax.core.Tracer) and not np.asarray(valid).all():
@@ -184,9 +189,8 @@ def _triangle(rho: jax.Array) -> Triangle:
     return {(i, j): (rho[..., i, j].real, rho[..., i, j].imag) for i in range(size) for j in range(i + 1)}
 
 
-def _transposed_triangle(rho: jax.Array, dims: Dims) -> Triangle:
+def _transposed_triangle(lower: Triangle, dims: Dims) -> Triangle:
     """The partial transpose by renaming entries, which moves no data."""
-    lower = _triangle(rho)
     result = {}
     for i, j in lower:
         row, column = i - i % dims[1] + j % dims[1], j - j % dims[1] + i % dims[1]
@@ -213,10 +217,15 @@ def _above(matrix: Triangle, shift: ArrayLike) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _negative(rho: jax.Array, dims: Dims) -> jax.Array:
-    matrix = _transposed_triangle(rho, dims)
+    return has_negative_transpose(_triangle(rho), dims)
+
+
+def has_negative_transpose(lower: Triangle, dims: Dims) -> jax.Array:
+    """`is_entangled` in real arithmetic, without validation."""
+    matrix = _transposed_triangle(lower, dims)
     # NaN fails the factorisation too, and must not pass for entanglement.
     finite = jnp.isfinite(sum(re + im for re, im in matrix.values()))
-    return finite & ~_above(matrix, -tolerance(rho.dtype))
+    return finite & ~_above(matrix, -tolerance(lower[0, 0][0].dtype))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -230,7 +239,7 @@ def _smallest(rho: jax.Array, dims: Dims) -> jax.Array:
         return least.reshape(rho.shape[:-2])
 
     # Bisection, unlike a root of the characteristic polynomial, loses nothing at repeated eigenvalues.
-    matrix = _transposed_triangle(rho, dims)
+    matrix = _transposed_triangle(_triangle(rho), dims)
     mean = sum(matrix[i, i][0] for i in range(size)) / size
     spread = jnp.sqrt(
         sum((re - mean) ** 2 if i == j else 2 * (re**2 + im**2) for (i, j), (re, im) in matrix.items())

@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 
 from witness.quantum._pauli import CORRELATORS, FAMILIES, MATRICES, OBSERVABLES, check_family, columns
-from witness.quantum._ppt import is_entangled, tolerance
+from witness.quantum._ppt import has_negative_transpose, tolerance
 
 _HIGHEST = lax.Precision.HIGHEST
-_CHUNK = 16384  # Rows at a time on a CPU, so that the random bits stay in the cache.
+_CHUNK = 16384  # Rows that share a key. A CPU takes that many at a time, so that they stay in the cache.
 
 
 @jax.tree_util.register_dataclass
@@ -54,7 +54,8 @@ def sample(key: jax.Array, n: int, family: str = "general", noise: float | jax.A
     """Draw labelled two-qubit states. With `n` and `family` static it works inside `jit`, `scan` and `vmap`.
 
     Args:
-        key: A JAX random key. The same key gives the same states at every noise level.
+        key: A JAX random key. The same key gives the same states at every noise level and, to rounding,
+            on every platform.
         n: The number of states.
         family: "general" is a uniform X-state turned by two local Haar unitaries. "symmetric" is uniform
             within each class on the states with XX = YY, XY = -YX and ZZ. Both are half entangled, in
@@ -89,13 +90,19 @@ def _take(paulis: jax.Array, indices: tuple[int, ...]) -> jax.Array:
     return jnp.stack([paulis[..., index] for index in indices], -1)
 
 
-@jax.jit
-def _density(paulis: jax.Array) -> jax.Array:
+def _entries(paulis: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The real and the imaginary parts of the density matrices (..., 4, 4) with these Pauli values."""
     basis = MATRICES.reshape(-1, 16) / 4
     real = jnp.matmul(paulis, basis.real.astype(paulis.dtype), precision=_HIGHEST)
     imaginary = jnp.matmul(paulis, basis.imag.astype(paulis.dtype), precision=_HIGHEST)
     mixed = jnp.broadcast_to(np.eye(4, dtype=paulis.dtype).ravel() / 4, real.shape)
-    return lax.complex(real + mixed, imaginary).reshape(*paulis.shape[:-1], 4, 4)
+    shape = (*paulis.shape[:-1], 4, 4)
+    return (real + mixed).reshape(shape), imaginary.reshape(shape)
+
+
+@jax.jit
+def _density(paulis: jax.Array) -> jax.Array:
+    return lax.complex(*_entries(paulis))
 
 
 @jax.jit
@@ -123,13 +130,19 @@ def _draw(key: jax.Array, n: int, family: str) -> tuple[jax.Array, ...]:
 
 
 def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, rows: jax.Array) -> Any:
-    """`function(key, rows)`, which a CPU computes in pieces with a key for each."""
+    """`function(key, rows)`, in pieces with a key for each. Only a CPU takes them one after another."""
     n = len(rows)
-    if n <= _CHUNK or jax.default_backend() != "cpu":
+    if n <= _CHUNK:
         return function(key, rows)
     pieces = -(-n // _CHUNK)
     padded = jnp.concatenate([rows, rows[: -n % pieces]]).reshape(pieces, -1)
-    results = lax.map(lambda part: function(*part), (jax.random.split(key, pieces), padded))
+    piece = jax.jit(function)  # so that it is traced once
+    results = lax.platform_dependent(
+        jax.random.split(key, pieces),
+        padded,
+        cpu=lambda *parts: lax.map(lambda part: piece(*part), parts),
+        default=jax.vmap(piece),
+    )
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:n], results)
 
 
@@ -196,7 +209,8 @@ def _symmetric(key: jax.Array, entangled: jax.Array) -> tuple[jax.Array, jax.Arr
 
 
 def _ginibre(key: jax.Array, count: int, n: int) -> jax.Array:
-    return lax.complex(*jax.random.normal(key, (2, count, 4, 4, n)))
+    """Matrices (count, 4, 4, n) of complex Gaussians. In x64 mode too they are complex64, as a TPU needs."""
+    return lax.complex(*jax.random.normal(key, (2, count, 4, 4, n)).astype(jnp.float32))
 
 
 def _product(left: jax.Array, right: jax.Array) -> Any:
@@ -204,13 +218,21 @@ def _product(left: jax.Array, right: jax.Array) -> Any:
 
 
 def _from_factor(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Values and labels of F F^H / Tr(F F^H), for F of shape (4, 4, n)."""
-    gram = _product(factor, factor.conj().swapaxes(0, 1)).reshape(16, factor.shape[-1])
-    basis = MATRICES.reshape(-1, 16)
-    weights = np.hstack([basis.real, basis.imag]).astype(gram.real.dtype)
-    values = jnp.matmul(weights, jnp.concatenate([gram.real, gram.imag]), precision=_HIGHEST)
-    paulis = (values / gram[::5].real.sum(0, keepdims=True)).T
-    return paulis, is_entangled(_density(paulis))
+    """Values and labels of F F^H / Tr(F F^H), for F of shape (4, 4, n).
+
+    The product is taken in the default float type, in which it is then a state whatever F's own rounding.
+    """
+    a, b = factor.real.astype(float), factor.imag.astype(float)
+    # With F = a + ib, the real part of F F^H is symmetric and the imaginary part antisymmetric. So their sum
+    # holds both, and each Pauli matrix reads the one that it needs.
+    gram = _product(a + b, a.swapaxes(0, 1)) + _product(b - a, b.swapaxes(0, 1))
+    gram = gram.reshape(16, factor.shape[-1])
+    weights = (MATRICES.real + MATRICES.imag).reshape(-1, 16).astype(gram.dtype)
+    paulis = (jnp.matmul(weights, gram, precision=_HIGHEST) / gram[::5].sum(0, keepdims=True)).T
+    # The labels come from the rounded values, so that they agree with `is_entangled(states.density())`.
+    re, im = _entries(paulis)
+    lower = {(i, j): (re[:, i, j], im[:, i, j]) for i in range(4) for j in range(i + 1)}
+    return paulis, has_negative_transpose(lower, (2, 2))
 
 
 def _hilbert_schmidt(key: jax.Array, unused: jax.Array) -> tuple[jax.Array, jax.Array]:

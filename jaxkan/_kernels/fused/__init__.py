@@ -9,8 +9,17 @@ from types import ModuleType
 import jax
 
 from jaxkan._arrays import Array
-from jaxkan._kernels.fused import narrow, wide
+from jaxkan._kernels.fused import common, narrow, wide
 from jaxkan._kernels.settings import Settings, Shape
+
+
+def interpreted() -> bool:
+    """Whether the caller is within Pallas's `force_gpu_interpret_mode`, under which kernels have effects."""
+
+    def empty(*_: object) -> None:
+        pass
+
+    return bool(jax.make_jaxpr(common.launch(empty, {"block": 1}, (1,)))().effects)
 
 
 def _kernels(weight: Array, settings: Settings) -> ModuleType:

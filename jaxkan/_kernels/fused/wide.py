@@ -35,9 +35,11 @@ from jaxkan._kernels.fused.common import (
 )
 from jaxkan._kernels.settings import Settings, Shape
 
-# The rows of a tensor-core instruction, and the bfloat16 numbers in a swizzled line of shared memory.
+# The rows of a tensor-core instruction.
 _TILE = 64
 _MOST_OUTPUTS = 128
+# The rows whose features are in registers at once, and so the numbers in a line of shared memory.
+_PIECE = 32
 
 
 def _part_count(settings: Settings) -> int:
@@ -60,14 +62,14 @@ def instructions(shape: Shape, settings: Settings) -> float:
 
 
 def _split(value: Array, count: int) -> list[Array]:
-    """`count` bfloat16 arrays that add up to `value`, the largest first."""
+    """`count` arrays that add up to `value`, the largest first. All but the last are exact in bfloat16."""
     parts = []
     for _ in range(count - 1):
         # By a mask, since XLA may drop a conversion to bfloat16 and back.
         bits = jax.lax.bitcast_convert_type(value, jnp.int32) & np.int32(-1 << 16)
         parts.append(jax.lax.bitcast_convert_type(bits, jnp.float32))
         value = value - parts[-1]
-    return [part.astype(jnp.bfloat16) for part in (*parts, value)]
+    return [*parts, value]
 
 
 def _product(left: Ref, right: Ref, transposed: bool = False) -> Array:
@@ -86,9 +88,9 @@ def _product(left: Ref, right: Ref, transposed: bool = False) -> Array:
     )
 
 
-def _shared(*shape: int) -> Any:
-    swizzled = plgpu.TilingTransform((8, _TILE)), plgpu.SwizzleTransform(128)
-    return plgpu.SMEM(shape, jnp.bfloat16, transforms=swizzled)
+def _shared(*shape: int, dtype: Any = jnp.bfloat16) -> Any:
+    swizzled = plgpu.TilingTransform((8, _PIECE)), plgpu.SwizzleTransform(np.dtype(dtype).itemsize * _PIECE)
+    return plgpu.SMEM(shape, dtype, transforms=swizzled)
 
 
 def _span(index: Any, size: int = _TILE) -> Any:
@@ -101,7 +103,7 @@ def _divmod(n: Array, size: int) -> tuple[Array, Array]:
 
 def _operand(array: Array, count: int) -> Array:
     """Split matrices, one below another: the copy engine takes only so many axes."""
-    return jnp.stack(_split(array.reshape(-1, array.shape[-1]), count))
+    return jnp.stack(_split(array.reshape(-1, array.shape[-1]), count)).astype(jnp.bfloat16)
 
 
 def _zeros(rows: int) -> Array:
@@ -114,8 +116,8 @@ def _table(knots: Array, shape: Shape) -> Array:
 
 
 def _feature(table: Ref, x: Ref, inputs: Any, rows: Any, f: Any, settings: Settings, order: int) -> Array:
-    """The derivative of this order of feature number f, on a tile of inputs and of rows."""
-    z = plgpu.load(x.at[_span(inputs), _span(rows)], layout=plgpu.Layout.WGMMA, optimized=False)
+    """The derivative of this order of feature number f, on a tile of inputs and a slice of rows."""
+    z = plgpu.load(x.at[_span(inputs), rows], layout=plgpu.Layout.WGMMA, optimized=False)
 
     def load(row: int, column: Any) -> Array:
         at = table.at[row, column, _span(inputs)]
@@ -125,13 +127,19 @@ def _feature(table: Ref, x: Ref, inputs: Any, rows: Any, f: Any, settings: Setti
     return jax.lax.cond(
         f < table.shape[1] - settings.degree - 1,
         lambda: Window(load, table.shape[1], f, 1, settings.degree)(z, order)[0],
-        lambda: _zeros(_TILE) + activation(z, settings, order),
+        lambda: activation(z, settings, order),
     )
 
 
-def _store(feature: Array, parts: Ref) -> None:
-    for n, part in enumerate(_split(feature, parts.shape[0])):
-        parts[n] = part
+def _store(feature: Callable[[Any], Array], rows: Any, parts: Ref) -> None:
+    """Split the feature on tile number `rows` into shared memory, a few rows at a time to spare registers."""
+
+    @pl.loop(0, _TILE // _PIECE)
+    def _(piece: Any) -> None:
+        values = feature(_span(rows * (_TILE // _PIECE) + piece, _PIECE))
+        for n, part in enumerate(_split(values, parts.shape[0])):
+            parts[n, :, _span(piece, _PIECE)] = part.astype(parts.dtype)
+
     plgpu.commit_smem()
 
 
@@ -174,7 +182,7 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
 
         def step(n: Any, wait: Callable[[], None]) -> Array:
             inputs, f = _divmod(n, shape.features)
-            _store(_feature(table, x, inputs, at["rows"], f, settings, 0), features)
+            _store(lambda rows: _feature(table, x, inputs, rows, f, settings, 0), at["rows"], features)
             wait()
             return _product(weights, features)
 
@@ -208,12 +216,13 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
         out: Ref,
         weights: Ref,
         cotangents: Ref,
+        slopes: Ref,
         arrived: Ref,
     ) -> None:
         def step(f: Any, wait: Callable[[], None]) -> Array:
-            slope = _feature(table, x, at["inputs"], at["rows"], f, settings, 1)
+            _store(lambda rows: _feature(table, x, at["inputs"], rows, f, settings, 1), at["rows"], slopes)
             wait()
-            return slope * _product(weights, cotangents)
+            return _product(weights, cotangents) * slopes[0]
 
         def add_outputs(o: Any, total: Array) -> Array:
             def source(f: Any) -> Ref:
@@ -226,7 +235,12 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
         total = jax.lax.fori_loop(0, g.shape[1] // tile, add_outputs, _zeros(_TILE))
         out[_span(at["inputs"]), _span(at["rows"])] = total
 
-    scratch = _shared(count, _TILE, tile), _shared(count, tile, _TILE), plgpu.Barrier()
+    scratch = (
+        _shared(count, _TILE, tile),
+        _shared(count, tile, _TILE),
+        _shared(1, _TILE, _TILE, dtype=jnp.float32),
+        plgpu.Barrier(),
+    )
     grid = {"rows": x.shape[1] // _TILE, "inputs": len(x) // _TILE}
     arrays = _operand(weight, count), _table(knots, shape), x, _operand(g, count)
     return launch(kan_wide_input_gradient, grid, x.shape, *scratch)(*arrays)[: shape.inputs, :batch]
@@ -248,7 +262,11 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
             return g.at[:, _span(at["outputs"], tile), _span(rows)]
 
         def step(rows: Any, wait: Callable[[], None]) -> Array:
-            _store(_feature(table, x, at["inputs"], rows, at["features"], settings, 0), features)
+            _store(
+                lambda some: _feature(table, x, at["inputs"], some, at["features"], settings, 0),
+                rows,
+                features,
+            )
             wait()
             return _product(cotangents, features, transposed=True)
 
