@@ -1,30 +1,23 @@
-"""The peers' virtual environments, under .bench/."""
+"""The peers' virtual environments, under .bench/ or the folder that JAXKAN_BENCH names."""
 
 import argparse
 import importlib.metadata
+import os
+import site
 import subprocess
 import sys
+import sysconfig
 import venv
 from pathlib import Path
 
 from benchmarks import ROOT, require_known
 
-HOME = ROOT / ".bench"
+HOME = Path(os.environ.get("JAXKAN_BENCH", ROOT / ".bench")).absolute()
 
-# pykan and inkan share one environment, as torch is large. pykan's wheel declares no dependencies.
-REQUIREMENTS = {
-    "torch": (
-        "pykan==0.2.8",
-        "inkan==0.5.2",
-        "scikit-learn",
-        "sympy",
-        "pandas",
-        "pyyaml",
-        "tqdm",
-        "matplotlib",
-    ),
-    "srigas": ("jaxkan==0.3.7",),
-}
+# pykan and inkan share one environment, as torch is large.
+PEERS = {"torch": ("pykan==0.2.8", "inkan==0.5.2"), "srigas": ("jaxkan==0.3.7",)}
+# pykan's wheel declares no dependencies.
+_PYKAN_NEEDS = "scikit-learn", "sympy", "pandas", "pyyaml", "tqdm", "matplotlib"
 
 
 def interpreter(environment: str | None) -> str:
@@ -34,29 +27,40 @@ def interpreter(environment: str | None) -> str:
 
 
 def add_setup_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"of {', '.join(REQUIREMENTS)} (default: all)"
-    )
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(PEERS)} (default: all)")
     parser.add_argument(
         "--torch", default="torch==2.13.0", help="requirement for torch (default: %(default)s)"
     )
+    parser.add_argument("--download", type=Path, help="only fetch the peers' own wheels, into this folder")
     parser.add_argument("--wheels", type=Path, help="install offline, from this folder of wheels")
     parser.add_argument(
-        "--system-site-packages", action="store_true", help="reuse the base interpreter's torch and JAX"
+        "--system-site-packages",
+        action="store_true",
+        help="install the peers alone, and reuse this interpreter's other packages",
     )
 
 
 def setup(args: argparse.Namespace) -> int:
     """Create each environment, going on past a failure. Returns 1 if any failed."""
-    require_known("setup", args.names, REQUIREMENTS)
+    require_known("setup", args.names, PEERS)
+    if args.download:
+        wanted = [peer for name in args.names or PEERS for peer in PEERS[name]]
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", str(args.download)]
+        return subprocess.run([*pip, *wanted], check=False).returncode
     source = ["--no-index", "--find-links", str(args.wheels)] if args.wheels else []
     failed = []
-    for name in args.names or REQUIREMENTS:
+    for name in args.names or PEERS:
         print(f"Setting up {HOME / name}", flush=True)
-        venv.create(HOME / name, with_pip=True, symlinks=True, system_site_packages=args.system_site_packages)
-        framework = [args.torch] if name == "torch" else _our_jax()
+        venv.create(HOME / name, with_pip=not args.system_site_packages, symlinks=True)
+        if args.system_site_packages:
+            # By a path file, as venv's own option would skip the environment that this interpreter is in.
+            packages = sysconfig.get_path("purelib", "venv", {"base": str(HOME / name)})
+            Path(packages, "outer.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
+            wanted = ["--no-deps", *PEERS[name]]
+        else:
+            wanted = [*PEERS[name], *([args.torch, *_PYKAN_NEEDS] if name == "torch" else _our_jax())]
         pip = [interpreter(name), "-m", "pip", "install", "--quiet", *source]
-        if subprocess.run([*pip, *framework, *REQUIREMENTS[name]], check=False).returncode:
+        if subprocess.run([*pip, *wanted], check=False).returncode:
             failed.append(name)
     if failed:
         print(f"pip failed for {', '.join(failed)}; those peers will show as missing.", file=sys.stderr)

@@ -122,11 +122,11 @@ def cost(function: Callable[..., Any], *arguments: Any) -> Cost:
     text, log = compiled.as_text(), printed[0]
     found = list(launches(text))
     return Cost(
-        kernels=sum(launch.count for launch in found),
-        moved=sum(launch.count * launch.moved for launch in found),
+        kernels=sum(launch.trips for launch in found),
+        moved=sum(launch.trips * launch.moved for launch in found),
         scratch=compiled.memory_analysis().temp_size_in_bytes,
         scatters=text.count(" scatter("),
-        fused=sum(launch.count for launch in found if launch.pallas),
+        fused=sum(launch.trips for launch in found if launch.pallas),
         registers=max(map(int, re.findall(r"Used (\d+) registers", log)), default=0),
         spilled=sum(map(int, re.findall(r"(\d+) bytes (?:spill stores|stack frame)", log))),
         atomics=len(re.findall(r"\b(?:atom|red|cp\.reduce)\.", log)),
@@ -135,7 +135,7 @@ def cost(function: Callable[..., Any], *arguments: Any) -> Cost:
 
 class Launch(NamedTuple):
     name: str
-    count: int  # type: ignore[assignment]
+    trips: int
     moved: int
     pallas: bool
 
@@ -174,7 +174,7 @@ def _parse(text: str) -> dict[str, _Computation]:
 
 def _fusion_bytes(body: _Computation) -> int:
     """A fusion's traffic. It reads only the slices that it takes, and updates a slice in place."""
-    sources = {}
+    sources: dict[str, str] = {}
     for name, instruction in body.items():
         sources[name] = sources[instruction.operands[0]] if instruction.operation == "bitcast" else name
     read = {name: 0 for name, instruction in body.items() if instruction.operation == "parameter"}

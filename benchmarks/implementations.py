@@ -29,6 +29,10 @@ class Implementation:
     python: str
 
 
+def adapter_file(name: str) -> Path:
+    return Path(__file__).with_name("adapters") / f"{name.replace('-', '_')}.py"
+
+
 def assignment(text: str) -> tuple[str, str]:
     """Parse NAME=PATH."""
     if found := re.fullmatch(r"([\w.-]+)=(.+)", text):
@@ -52,7 +56,7 @@ def choose(
     args: argparse.Namespace, names: Sequence[str], adapters: Sequence[tuple[str, str]] = ()
 ) -> list[Implementation]:
     """The built-in `names` and the user's `adapters`, as `--only` and `--python` ask."""
-    files = {name: Path(__file__).with_name("adapters") / f"{name.replace('-', '_')}.py" for name in names}
+    files = {name: adapter_file(name) for name in names}
     for name, path in adapters:
         if name in files:
             raise UsageError(f"--adapter {name}: that name is taken, so pick another.")

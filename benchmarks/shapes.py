@@ -54,8 +54,10 @@ STANDARD = (
 )
 
 
-def draw(count: int, seed: int) -> list[Shape]:
-    """Networks of two or three layers, log-uniform in width, grid and batch, within `MOST_WORK`."""
+def draw(
+    count: int, seed: int, batches: tuple[int, int] = (32, 65536), most_work: float = MOST_WORK
+) -> list[Shape]:
+    """Networks of two or three layers, log-uniform in width, grid and batch, within `most_work`."""
     rng = random.Random(seed)
 
     def between(low: int, high: int) -> int:
@@ -64,7 +66,7 @@ def draw(count: int, seed: int) -> list[Shape]:
     shapes: list[Shape] = []
     while len(shapes) < count:
         widths = tuple(between(2, 784) for _ in range(rng.choice((3, 4))))
-        shape = Shape(widths, between(3, 200), between(32, 65536))
-        if shape.work <= MOST_WORK:
+        shape = Shape(widths, between(3, 200), between(*batches))
+        if shape.work <= most_work:
             shapes.append(shape)
     return shapes

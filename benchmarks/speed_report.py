@@ -84,21 +84,21 @@ def checks(
 
 
 def _steady_table(names: Sequence[str], measure: str, results: Results) -> Table:
-    rows = [
-        (
-            f"{shape}{' (wide)' * shape.wide}",
-            *(
-                entries[name].steady.get(measure, entries[name].status) if entries else "not run"
-                for name in names
-            ),
-            lead(entries, measure),
-            lead(entries, measure, "pykan"),
-            _over_floor(entries, measure),
+    rows: list[tuple[object, ...]] = []
+    for shape, entries in results.items():
+        times = (
+            entries[name].steady.get(measure, entries[name].status) if entries else "not run"
+            for name in names
         )
-        for shape, entries in results.items()
-    ]
-    header = ("widths:grid:batch", *names, "fastest peer / ours", "pykan / ours", "ours / floor")
-    return Table(_TITLES[measure], header, rows, "Median ± half the interquartile range.")
+        ratios = lead(entries, measure), lead(entries, measure, "pykan"), _over_floor(entries, measure)
+        rows.append((f"{shape}{' (wide)' * shape.wide}", *times, *ratios * (OURS in names)))
+    leads = ("fastest peer / ours", "pykan / ours", "ours / floor") * (OURS in names)
+    return Table(
+        _TITLES[measure],
+        ("widths:grid:batch", *names, *leads),
+        rows,
+        "Median ± half the interquartile range.",
+    )
 
 
 def _compile_time(entry: Entry, measures: Sequence[str]) -> str:

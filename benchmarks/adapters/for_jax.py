@@ -10,9 +10,17 @@ from flax import nnx
 
 from benchmarks.adapters import LEARNING_RATE, Calls, Task
 
+Apply = Callable[[Any, Any, jax.Array], jax.Array]
+OPTIMIZER = optax.adam(LEARNING_RATE)
+
 
 def module_calls(model: Any, task: Task) -> Calls:
     """Time plain `model(x)` of an NNX module under `jax.jit`, with its knots as run-time values."""
+    return function_calls(*as_function(model), task)
+
+
+def as_function(model: Any) -> tuple[Apply, Any, Any]:
+    """An NNX module as `apply(params, rest, x)`, with its parameters and its other state."""
     graph, *states = nnx.split(model, nnx.Param, ...)
     params, rest = states
     trees: Any = jax.tree.structure(params), jax.tree.structure(rest)
@@ -21,27 +29,30 @@ def module_calls(model: Any, task: Task) -> Calls:
         return nnx.merge(graph, trees[0].unflatten(params), trees[1].unflatten(rest))(x)
 
     # Flat lists, because walking an NNX state in Python costs as much as a small network.
-    return function_calls(apply, jax.tree.leaves(params), jax.tree.leaves(rest), task)
+    return apply, jax.tree.leaves(params), jax.tree.leaves(rest)
 
 
-def function_calls(
-    apply: Callable[[Any, Any, jax.Array], jax.Array], params: Any, rest: Any, task: Task
-) -> Calls:
-    """Time `apply(params, rest, x)`, where only `params` is trained."""
-    device = jax.devices(task.device)[0]
-    params, rest, x, y = jax.device_put((params, rest, task.x, task.y), device)
-    optimizer = optax.adam(LEARNING_RATE)
+def training_functions(apply: Apply) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`gradient(params, rest, x, y)` of the mean squared error, and Adam's `update(params, moments, ...)`."""
 
     def loss(params: Any, rest: Any, x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.mean((apply(params, rest, x) - y) ** 2)
 
     def update(params: Any, moments: Any, *data: Any) -> tuple[Any, Any]:
-        updates, moments = optimizer.update(jax.grad(loss)(params, *data), moments)
+        updates, moments = OPTIMIZER.update(jax.grad(loss)(params, *data), moments)
         return optax.apply_updates(params, updates), moments
 
-    forward, gradient = jax.jit(apply), jax.jit(jax.value_and_grad(loss))
+    return jax.value_and_grad(loss), update
+
+
+def function_calls(apply: Apply, params: Any, rest: Any, task: Task) -> Calls:
+    """Time `apply(params, rest, x)`, where only `params` is trained."""
+    device = jax.devices(task.device)[0]
+    params, rest, x, y = jax.device_put((params, rest, task.x, task.y), device)
+    value_and_grad, update = training_functions(apply)
+    forward, gradient = jax.jit(apply), jax.jit(value_and_grad)
     update_in_place = jax.jit(update, donate_argnums=(0, 1))
-    moments = jax.device_put(jax.jit(optimizer.init)(params), device)
+    moments = jax.device_put(jax.jit(OPTIMIZER.init)(params), device)
 
     def step() -> None:
         nonlocal params, moments

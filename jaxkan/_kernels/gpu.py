@@ -10,7 +10,6 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.layout import Layout, with_layout_constraint
 
 from jaxkan._arrays import Array, take
 from jaxkan._kernels import local
@@ -44,7 +43,8 @@ def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Arr
 
 def _batch_last(x: Array) -> Array:
     """x, with the batch last in memory too. Else XLA carries the caller's layout into every kernel."""
-    return with_layout_constraint(x, Layout((0, 1)))
+    # A layout constraint would say so directly, but `jax.export` refuses those.
+    return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
 def _locate(x: Array, knots: Array) -> local.Place:
@@ -61,7 +61,7 @@ def reduced(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
 
 def _reduced_backward(settings: Settings, saved: tuple[Array, ...], g: Array) -> tuple[Array, None, Array]:
     weight, knots, x = saved
-    x = jax.lax.optimization_barrier(_batch_last(x))
+    x = _batch_last(jax.lax.optimization_barrier(x))
     place = _locate(x, knots)
     # The gradient of each interval's polynomial is the sum of g times powers of x over the rows within it.
     # With the intervals last, neighbouring threads read the same row. XLA stores any value that is broadcast

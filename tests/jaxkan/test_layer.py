@@ -148,6 +148,12 @@ def test_far_outside_is_finite_has_no_cliff_and_is_reported(trained, toy):
     assert not jaxkan.outside_grid(trained, toy[0]).any()
 
 
+def test_hidden_values_outside_their_knots_are_reported():
+    model = jaxkan.KAN([1, 1, 1], rngs=None, base="linear")
+    model.layers[0].weight[..., -1] = 4.0
+    assert jaxkan.outside_grid(model, [[0.2], [0.3], [-0.3]]).tolist() == [False, True, True]
+
+
 def test_inside_a_users_network_under_strict_promotion():
     class Own(nnx.Module):
         def __init__(self, rngs):

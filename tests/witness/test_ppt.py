@@ -1,3 +1,5 @@
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -71,6 +73,21 @@ def test_qubit_and_qutrit():
     np.testing.assert_allclose(witness.min_pt_eigenvalue(rho, (2, 3)), reference(rho, (2, 3)), atol=2e-6)
     assert 1 - np.mean(np.asarray(witness.is_entangled(rho, (2, 3)))) == pytest.approx(0.027, abs=0.01)
     assert not np.any(witness.is_entangled(products(rng, 4000, (2, 3)), (2, 3)))
+
+
+def test_objects_are_asked_for_their_dimensions():
+    [rho] = products(np.random.default_rng(0), 1, (2, 3))
+
+    class LikeQiskit:
+        def dims(self):
+            return 3, 2
+
+        def __array__(self, dtype=None, copy=None):
+            return rho
+
+    assert witness.is_entangled(rho, (3, 2))
+    assert not witness.is_entangled(LikeQiskit(), (3, 2))
+    assert not witness.is_entangled(types.SimpleNamespace(dims=[[2, 3], [2, 3]], full=lambda: rho))
 
 
 def test_two_qutrits_get_an_eigenvalue_but_no_verdict():

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import witness
+from witness.quantum import _states
 from witness.quantum._pauli import SINGLE, to_density, to_paulis
 from witness.quantum._states import rotation
 
@@ -108,6 +109,29 @@ def test_sampling_inside_scan_equals_sampling_outside():
     inside = jax.lax.map(lambda key: witness.sample(key, N, "symmetric"), keys)
     outside = witness.sample(keys[1], N, "symmetric")
     np.testing.assert_allclose(np.asarray(inside.paulis)[1], outside.paulis, atol=1e-6)
+
+
+@pytest.mark.parametrize("family", witness.FAMILIES)
+def test_a_key_gives_the_same_states_on_every_platform(family, monkeypatch):
+    def on(branch):
+        monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, **ways: ways[branch](*args))
+        return jax.jit(lambda key: _states._draw.__wrapped__(key, 101, family)[:2])(jax.random.key(3))
+
+    monkeypatch.setattr(_states, "_CHUNK", 40)
+    with jax.default_device(jax.devices("cpu")[0]):
+        values, labels = on("cpu")
+    other_values, other_labels = on("default")
+    np.testing.assert_allclose(other_values, values, atol=1e-5)
+    np.testing.assert_array_equal(other_labels, labels)
+
+
+@pytest.mark.parametrize("family", ["hilbert-schmidt", "bures"])
+def test_float64_states_need_no_complex128(x64, family):
+    sample = jax.jit(lambda key: witness.sample(key, 20_000, family).paulis)
+    text = jax.export.export(sample, platforms=["tpu"])(jax.random.key(0)).mlir_module()
+    assert "complex<f64>" not in text and "stablehlo.while" not in text
+    values = witness.sample(jax.random.key(0), 2000, family).paulis
+    assert values.dtype == np.float64 and np.linalg.eigvalsh(to_density(values)).min() > -1e-14
 
 
 def test_lowers_for_accelerators_and_never_calls_the_host():

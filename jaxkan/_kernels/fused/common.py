@@ -36,7 +36,13 @@ def share(count: int, blocks: int) -> int:
 
     It is the largest divisor of `count` that still fills the GPU.
     """
-    return max(n for n in range(1, max(count * blocks // BLOCKS, 1) + 1) if n <= count and count % n == 0)
+    return max(n for n in range(1, min(max(count * blocks // BLOCKS, 1), count) + 1) if count % n == 0)
+
+
+def slab_size(steps: int, blocks: int) -> int:
+    """Like `share`, for a sum over rows. The last slab may be shorter."""
+    # A block ends by writing its sums, which a few steps would not pay for.
+    return even_tile(steps, max(steps * blocks // BLOCKS, 8))
 
 
 def padded(array: Array, *multiples: int) -> Array:
@@ -58,6 +64,8 @@ def launch(body: Callable[..., None], grid: dict[str, int], shape: tuple[int, ..
         scratch_types=scratch,
         grid=tuple(grid.values()),
         grid_names=tuple(grid),
+        # With layouts written out and not inferred, the kernels compile three times as fast.
+        compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
         kernel_name=body.__name__,
     )
 

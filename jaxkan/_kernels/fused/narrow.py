@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxkan._arrays import Array
 from jaxkan._kernels.fused.common import (
-    BLOCKS,
     Place,
     Ref,
     Window,
@@ -25,6 +25,7 @@ from jaxkan._kernels.fused.common import (
     launch,
     padded,
     share,
+    slab_size,
     tiles,
 )
 from jaxkan._kernels.settings import Settings, Shape
@@ -34,8 +35,6 @@ _THREADS = 128
 _ROWS = 4 * _THREADS
 # The gradient of the weights keeps a sum for each function and output, beside the knots, in 255 registers.
 _MOST_FUNCTIONS, _MOST_OUTPUTS = 8, 12
-# Rows a thread, at the least, before a block adds up its threads' sums.
-_FEWEST_STEPS = 8
 
 
 class _Tiling(NamedTuple):
@@ -78,7 +77,9 @@ def _dot(left: Iterable[Array], right: Iterable[Array], start: Array = None) -> 
 
 
 def _zeros(rows: int) -> Array:
-    return jnp.zeros(rows, jnp.float32)
+    """Zeros, laid out over the threads as a load from global memory lays out that many rows."""
+    layout = plgpu.Layout.WG_STRIDED((rows,), vec_size=min(rows // _THREADS, 2))
+    return plgpu.layout_cast(jnp.zeros(rows, jnp.float32), layout)
 
 
 def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -163,7 +164,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
     tiling = _Tiling.of(shape)
     x, g = padded(x, 1, _ROWS), padded(g, tiling.outputs, _ROWS)
     steps, pieces = x.shape[1] // _THREADS, shape.inputs * tiling.groups * tiling.output_tiles
-    slab = even_tile(steps, max(steps * pieces // BLOCKS, _FEWEST_STEPS))
+    slab = slab_size(steps, pieces)
 
     def kan_narrow_weight_gradient(at: Place, table: Ref, x: Ref, g: Ref, out: Ref) -> None:
         i, outputs = at["inputs"], [at["outputs"] * tiling.outputs + o for o in range(tiling.outputs)]

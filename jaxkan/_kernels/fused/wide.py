@@ -21,16 +21,15 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jaxkan._arrays import Array
 from jaxkan._kernels.fused.common import (
-    BLOCKS,
     Place,
     Ref,
     Window,
     activation,
-    even_tile,
     knot_table,
     launch,
     padded,
     share,
+    slab_size,
     tiles,
 )
 from jaxkan._kernels.settings import Settings, Shape
@@ -80,7 +79,7 @@ def _product(left: Ref, right: Ref, transposed: bool = False) -> Array:
         for rank in reversed(range(left.shape[0])):
             for n in range(rank + 1):
                 part = right.at[rank - n]
-                plgpu.wgmma(total, left.at[n], plgpu.transpose_ref(part, (1, 0)) if transposed else part)
+                plgpu.wgmma(total, left.at[n], part.transpose((1, 0)) if transposed else part)
         return total[...]
 
     return pl.run_scoped(
@@ -115,31 +114,35 @@ def _table(knots: Array, shape: Shape) -> Array:
     return padded(knot_table(knots, shape.degree, shape.features - 1).transpose(1, 2, 0), 1, 1, _TILE)
 
 
-def _feature(table: Ref, x: Ref, inputs: Any, rows: Any, f: Any, settings: Settings, order: int) -> Array:
-    """The derivative of this order of feature number f, on a tile of inputs and a slice of rows."""
-    z = plgpu.load(x.at[_span(inputs), rows], layout=plgpu.Layout.WGMMA, optimized=False)
+def _load(source: Ref, layout: Any) -> Array:
+    """Straight from global memory into registers."""
+    return plgpu.load(source, layout=layout, optimized=False)  # type: ignore[call-arg]
+
+
+def _store_feature(
+    parts: Ref, table: Ref, x: Ref, inputs: Any, rows: Any, f: Any, settings: Settings, order: int
+) -> None:
+    """Split feature f's derivative of this order, on a tile of inputs and of rows, into shared memory."""
 
     def load(row: int, column: Any) -> Array:
-        at = table.at[row, column, _span(inputs)]
-        values = plgpu.load(at, layout=plgpu.Layout.WGMMA.reduce(1), optimized=False)
-        return jax.lax.broadcast_in_dim(values, z.shape, (0,))
+        values = _load(table.at[row, column, _span(inputs)], plgpu.Layout.WGMMA.reduce(1))
+        return jax.lax.broadcast_in_dim(values, (_TILE, _PIECE), (0,))
 
-    return jax.lax.cond(
+    def store(function: Callable[[Array], Array]) -> None:
+        @pl.loop(0, _TILE // _PIECE)
+        def _(piece: Any) -> None:
+            z = _load(
+                x.at[_span(inputs), _span(rows * (_TILE // _PIECE) + piece, _PIECE)], plgpu.Layout.WGMMA
+            )
+            values = plgpu.layout_cast(function(z), plgpu.Layout.WGMMA)
+            for n, part in enumerate(_split(values, parts.shape[0])):
+                parts[n, :, _span(piece, _PIECE)] = part.astype(parts.dtype)
+
+    jax.lax.cond(
         f < table.shape[1] - settings.degree - 1,
-        lambda: Window(load, table.shape[1], f, 1, settings.degree)(z, order)[0],
-        lambda: activation(z, settings, order),
+        lambda: store(lambda z: Window(load, table.shape[1], f, 1, settings.degree)(z, order)[0]),
+        lambda: store(lambda z: activation(z, settings, order)),
     )
-
-
-def _store(feature: Callable[[Any], Array], rows: Any, parts: Ref) -> None:
-    """Split the feature on tile number `rows` into shared memory, a few rows at a time to spare registers."""
-
-    @pl.loop(0, _TILE // _PIECE)
-    def _(piece: Any) -> None:
-        values = feature(_span(rows * (_TILE // _PIECE) + piece, _PIECE))
-        for n, part in enumerate(_split(values, parts.shape[0])):
-            parts[n, :, _span(piece, _PIECE)] = part.astype(parts.dtype)
-
     plgpu.commit_smem()
 
 
@@ -182,7 +185,7 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
 
         def step(n: Any, wait: Callable[[], None]) -> Array:
             inputs, f = _divmod(n, shape.features)
-            _store(lambda rows: _feature(table, x, inputs, rows, f, settings, 0), at["rows"], features)
+            _store_feature(features, table, x, inputs, at["rows"], f, settings, 0)
             wait()
             return _product(weights, features)
 
@@ -220,7 +223,7 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
         arrived: Ref,
     ) -> None:
         def step(f: Any, wait: Callable[[], None]) -> Array:
-            _store(lambda rows: _feature(table, x, at["inputs"], rows, f, settings, 1), at["rows"], slopes)
+            _store_feature(slopes, table, x, at["inputs"], at["rows"], f, settings, 1)
             wait()
             return _product(weights, cotangents) * slopes[0]
 
@@ -253,7 +256,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
     x, g = padded(x, _TILE, _TILE), padded(g, tile, _TILE)
     grid = {"features": shape.features, "inputs": len(x) // _TILE, "outputs": len(g) // tile}
     steps = x.shape[1] // _TILE
-    slab = even_tile(steps, max(steps * math.prod(grid.values()) // BLOCKS, 8))
+    slab = slab_size(steps, math.prod(grid.values()))
 
     def kan_wide_weight_gradient(
         at: Place, table: Ref, x: Ref, g: Ref, out: Ref, cotangents: Ref, features: Ref, arrived: Ref
@@ -262,11 +265,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
             return g.at[:, _span(at["outputs"], tile), _span(rows)]
 
         def step(rows: Any, wait: Callable[[], None]) -> Array:
-            _store(
-                lambda some: _feature(table, x, at["inputs"], some, at["features"], settings, 0),
-                rows,
-                features,
-            )
+            _store_feature(features, table, x, at["inputs"], rows, at["features"], settings, 0)
             wait()
             return _product(cotangents, features, transposed=True)
 

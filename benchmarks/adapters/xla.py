@@ -1,0 +1,7 @@
+"""jaxkan, left to XLA."""
+
+import functools
+
+from benchmarks.adapters import ours
+
+build = functools.partial(ours.build, implementation="xla")
