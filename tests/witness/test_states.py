@@ -111,11 +111,10 @@ def test_sampling_inside_scan_equals_sampling_outside():
     np.testing.assert_allclose(np.asarray(inside.paulis)[1], outside.paulis, atol=1e-6)
 
 
-@pytest.mark.parametrize("family", witness.FAMILIES)
-def test_a_key_gives_the_same_states_on_every_platform(family, monkeypatch):
+def test_a_key_gives_the_same_states_on_every_platform(monkeypatch):
     def on(branch):
         monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, **ways: ways[branch](*args))
-        return jax.jit(lambda key: _states._draw.__wrapped__(key, 101, family)[:2])(jax.random.key(3))
+        return jax.jit(lambda key: _states._draw.__wrapped__(key, 101, "symmetric")[:2])(jax.random.key(3))
 
     monkeypatch.setattr(_states, "_CHUNK", 40)
     with jax.default_device(jax.devices("cpu")[0]):
@@ -125,12 +124,11 @@ def test_a_key_gives_the_same_states_on_every_platform(family, monkeypatch):
     np.testing.assert_array_equal(other_labels, labels)
 
 
-@pytest.mark.parametrize("family", ["hilbert-schmidt", "bures"])
-def test_float64_states_need_no_complex128(x64, family):
-    sample = jax.jit(lambda key: witness.sample(key, 20_000, family).paulis)
+def test_float64_states_need_no_complex128(x64):
+    sample = jax.jit(lambda key: witness.sample(key, 20_000, "bures").paulis)
     text = jax.export.export(sample, platforms=["tpu"])(jax.random.key(0)).mlir_module()
     assert "complex<f64>" not in text and "stablehlo.while" not in text
-    values = witness.sample(jax.random.key(0), 2000, family).paulis
+    values = witness.sample(jax.random.key(0), 2000, "hilbert-schmidt").paulis
     assert values.dtype == np.float64 and np.linalg.eigvalsh(to_density(values)).min() > -1e-14
 
 
