@@ -11,6 +11,7 @@ from jaxkan._interop.pykan import from_pykan
 from jaxkan._model.functions import Function
 from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots
 from jaxkan._plots import plot, plot_loss
+from jaxkan._problems.penalties import smoothness_penalty, sparsity_penalty
 from jaxkan._surgery.attribution import Attribution, attribute
 from jaxkan._surgery.embedded import update_grids
 from jaxkan._surgery.grids import refine, update_grid
@@ -50,7 +51,9 @@ __all__ = [
     "read_metadata",
     "refine",
     "save",
+    "smoothness_penalty",
     "solve",
+    "sparsity_penalty",
     "to_bspline",
     "to_formula",
     "update_grid",

@@ -49,12 +49,23 @@ def first_call(*arguments: Any, **options: Any) -> tuple[Any, ...]:
     raise ValueError("This fit takes no minibatch steps.")
 
 
-def exchanged_bytes(call: tuple[Any, ...]) -> int:
-    """The size of all results of collective operations in the training program for a `first_call`."""
+def _program(call: tuple[Any, ...]) -> Any:
     from jaxkan._programs import compiled
     from jaxkan._solvers import descent
 
-    program = compiled(descent.train, call[0]).lower(*call).compile().as_text()
+    return compiled(descent.train, call[0], descent.DONATED).lower(*call).compile()
+
+
+def device_bytes(call: tuple[Any, ...]) -> int:
+    """What one device holds during the training program for a `first_call`, scratch included."""
+    sizes = _program(call).memory_analysis()
+    results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+    return sizes.argument_size_in_bytes + results + sizes.temp_size_in_bytes
+
+
+def exchanged_bytes(call: tuple[Any, ...]) -> int:
+    """The size of all results of collective operations in the training program for a `first_call`."""
+    program = _program(call).as_text()
     arrays = re.findall(r"(\w+)\[([\d,]*)\]", " ".join(re.findall(_COLLECTIVE, program)))
     return sum(
         _BYTES.get(kind, 4) * math.prod(map(int, filter(None, shape.split(",")))) for kind, shape in arrays

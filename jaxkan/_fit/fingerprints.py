@@ -15,6 +15,7 @@ from jaxkan._fit.sources import Sampler, Stream
 from jaxkan._fit.start import Member
 from jaxkan._fit.tables import Table
 from jaxkan._interop import files
+from jaxkan._model.initial import SHALLOW
 from jaxkan._programs import Traced
 from jaxkan._solvers import optimizers
 
@@ -55,6 +56,8 @@ def fingerprint(members: Sequence[Member], options: Options, recipe: Recipe, ver
     names = "learning_rate", "grids", "update_grids", "sparsity", "smoothness"
     settings |= {name: getattr(options, name) for name in names}
     if version == 1:
+        if len(network.layers) > SHALLOW:  # The same seed gave such a model other weights then.
+            del settings["model's weights"]
         settings["data"] = _summary(*first.sample) if repeatable else None
         settings["validation"] = _sharding.from_each_host(len(first.validation or ()), options.mesh).tolist()
     else:

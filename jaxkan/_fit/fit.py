@@ -1,6 +1,5 @@
 """`fit` and `fit_many`: read the arguments, choose a recipe, run it, and hand back models."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,25 +9,20 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
-from jaxkan._fit import race, start
+from jaxkan._fit import start
 from jaxkan._fit.checkpoints import Checkpoints
-from jaxkan._fit.fingerprints import fingerprint
-from jaxkan._fit.loop import Ending, drive
 from jaxkan._fit.minibatch import Minibatch
 from jaxkan._fit.options import Options
-from jaxkan._fit.recipe import choose, merges_copies
-from jaxkan._fit.result import FitResult, Recipe, delivered
+from jaxkan._fit.recipe import choose, merges_copies, tempered
+from jaxkan._fit.result import FitResult, delivered
 from jaxkan._fit.review import reviewed
 from jaxkan._fit.sources import Data, Sampler, Stream
 from jaxkan._fit.start import Member
 from jaxkan._fit.tables import Table
+from jaxkan._fit.training import run_course, train
 from jaxkan._model.modules import KAN, KANLayer, origin, to_network
 from jaxkan._model.network import Network
 from jaxkan._problems.losses import Loss
-from jaxkan._problems.supervised import Supervised
-from jaxkan._solvers.lbfgs import Lbfgs
-from jaxkan._solvers.levenberg import Levenberg
-from jaxkan._surgery.grids import representative
 
 
 def _named(model: Any, x: Any) -> Network:
@@ -73,32 +67,6 @@ def _member(
     loss = loss or options.loss.traced(sample, network.out_features)
     scales = loss.scales(sample, network.out_features)
     return Member(network, origin(model), network, data, sample, validation, loss, scales, seed)
-
-
-def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.Race:
-    first = members[0]
-    assert isinstance(first.data, Table) and recipe.steps
-    held_out = None if first.validation is None else first.validation.whole()
-    problem = Supervised(first.data.whole(), first.loss, first.scales.unit, options.sparsity, held_out)
-    # On knots that the user has fixed, a region that the rows do not reach keeps what it has learnt.
-    local = not options.update_grids and (first.origin.own_knots or not first.origin.new)
-    solver: Any = Levenberg(options.smoothness, options.sparsity, keep_unseen=local)
-    if recipe.optimizer == "lbfgs":
-        solver = Lbfgs(first.given.dtype, options.smoothness or 0.0)
-    sparse_on = representative(problem.rows.x, race.SEARCH_ROWS) if options.sparsity else None
-    starts, stages = [member.start for member in members], recipe.grids or (None,)
-    return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on)
-
-
-def _train(course: Any, members: Sequence[Member], options: Options, recipe: Recipe, folder: Any) -> Ending:
-    """Run a `Race` or a `Minibatch`, from where the folder has it."""
-    at = course.first()
-    with contextlib.closing(folder) if folder else contextlib.nullcontext():
-        if folder:
-            at = folder.resume(
-                fingerprint(members, options, recipe, folder.version), at, members[0].scales.unit
-            )
-        return drive(course.snapshots(at), options.progress, folder, options.mesh)
 
 
 @_sharding.no_context_mesh()
@@ -182,20 +150,14 @@ def fit(
     if isinstance(data, Table) and not batched and merges_copies(network, data, options):
         data = data.distinct()
     recipe = choose(network, origin(model).new, data, held_out is not None, options, batched)
+    if (own_loss := None if batched else tempered(data, options)) and isinstance(data, Table):
+        recipe = recipe.replace(far_targets=int((own_loss.shares(data.y) < 1).sum()))
     if recipe.held_out and isinstance(data, Table):
         order = np.random.default_rng(seed).permutation(len(data))
         held_out, data = map(data.subset, np.split(order, [recipe.held_out]))
-    member, rng = _member(model, network, data, held_out, seed, options, None), np.random.default_rng(seed)
-    starts = [network, *(start.redraw(network, rng) for _ in range(recipe.restarts - 1))]
-    members = [member.prepared(one, (recipe.grids and recipe.grids[0]) or None, options) for one in starts]
-    if recipe.optimizer in ("lm", "lbfgs"):
-        at, error = _train(_race(members, options, recipe), members, options, recipe, folder)
-        run = race.winner(at, network)
-    else:
-        recipe = (course := Minibatch(members, options, recipe)).recipe
-        at, error = _train(course, members, options, recipe, folder)
-        run = min(at.runs, key=lambda run: (run.status == "diverged", run.kept.score))
-    return delivered(reviewed(model, members[0], run, options, recipe, error is not None), error)
+    member = _member(model, network, data, held_out, seed, options, own_loss)
+    run, recipe, error = train(member, options, recipe, folder)
+    return delivered(reviewed(model, member, run, options, recipe, error is not None), error)
 
 
 @_sharding.no_context_mesh()
@@ -255,6 +217,8 @@ def fit_many(
     course = Minibatch(
         members, settings, choose(members[0].given, new, members[0].data, True, settings, True)
     )
-    at, error = _train(course, members, settings, course.recipe, None)
+    at, error = run_course(course, members, settings, course.recipe, None)
     parts, stopped = zip(models, members, at.runs, strict=True), error is not None
-    return delivered([reviewed(*part, settings, course.recipe, stopped) for part in parts], error)
+    return delivered(
+        [reviewed(*part, settings, course.recipe.replace(rows=None), stopped) for part in parts], error
+    )

@@ -55,7 +55,7 @@ class Run:
         if self.status == "diverged" or not abs(training.loss) < self.ceiling:
             checks = self.checks if self.status == "diverged" else (*self.checks, check)
             return self.replace(network=guess.network, checks=checks, status="diverged")
-        if not report.steps and not training.loss and self.checks:  # Its stream has run dry.
+        if not report.steps and training.reported == 0 and self.checks:  # Its stream has run dry.
             return self.replace(network=guess.network)
         best, score = self.best, report.expected + training.price
         if validation:
@@ -158,7 +158,9 @@ def drive(
     """
     at = next(snapshots)
     error: BaseException | None = None
-    signals: list[int] = [signal.SIGINT, signal.SIGTERM] if folder else [signal.SIGINT]
+    # A handler for Ctrl-C that the user has set stays in charge.
+    signals: list[int] = [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+    signals += [signal.SIGTERM] if folder else []
     with _progress_bar(progress) as show, _deferred(signals) as caught:
         try:
             for at in snapshots:
@@ -177,4 +179,4 @@ def drive(
             folder.save(at, wait=True)
     if signal.SIGTERM in caught:
         signal.raise_signal(signal.SIGTERM)
-    return Ending(at, error)
+    return Ending(at, error or (KeyboardInterrupt() if caught else None))

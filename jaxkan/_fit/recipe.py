@@ -9,6 +9,8 @@ from jaxkan._fit.result import Recipe
 from jaxkan._fit.sources import Data, Stream
 from jaxkan._fit.tables import Table
 from jaxkan._model.network import Network
+from jaxkan._problems.losses.tempered import Tempered
+from jaxkan._problems.supervised import FEWEST_ROWS
 
 MAX_LM_PARAMETERS = 10_000
 # Adam's peak rates for a new model, and for one that has a function to lose.
@@ -67,6 +69,31 @@ def merges_copies(network: Network, table: Table, options: Options) -> bool:
     return ours and not table.on_disk and options.loss.kind != "custom" and len(table) < 1000 * network.size
 
 
+def _is_ours(data: Data, options: Options) -> bool:
+    """Whether this is a regression on a table in which the user has left all care for the noise to us."""
+    given = options.epochs, options.steps, options.sparsity, options.minibatch_options
+    plain = options.optimizer == "auto" and options.smoothness is None and not any(given)
+    return plain and options.loss.regression and isinstance(data, Table) and not data.on_disk
+
+
+def tempered(data: Data, options: Options) -> Tempered | None:
+    """The loss in place of "mse", if a few targets lie far from all others."""
+    if not (_is_ours(data, options) and options.loss.kind == "mse" and isinstance(data, Table)):
+        return None
+    # Inputs are looked at only if some target stands out.
+    for x in (data.x[:, :0], data.x):
+        if (loss := Tempered.of(x, data.y)).shares(data.y).min() == 1:
+            return None
+    return loss
+
+
+def _has_rival(network: Network, new: bool, data: Data, options: Options) -> bool:
+    """Whether the network has to beat an additive model. That needs a node for each output in every layer."""
+    room = all(len(layer.groups) >= network.out_features for layer in network.layers)
+    enough = isinstance(data, Table) and len(data) >= FEWEST_ROWS
+    return _is_ours(data, options) and new and options.update_grids and room and enough
+
+
 def choose(
     network: Network, new: bool, data: Data, validated: bool, options: Options, batched: bool
 ) -> Recipe:
@@ -77,6 +104,14 @@ def choose(
     if (options.restarts or 1) > 1 and (isinstance(data, Stream) or not one_host):
         raise ValueError("restarts needs arrays or a function of a key, on one host: leave it out.")
     grids = tuple(options.grids) if options.grids else None
+    rival = not batched and _has_rival(network, new, data, options)
+    if rival and isinstance(data, Table):
+        # With more columns than rows, no network can tell which of them matter.
+        if network.in_features > len(data):
+            return Recipe("additive", grids, rows=rows, additive=True)
+        # Intervals beyond one for each row cost time, and nothing could fill them in.
+        if max(grids or [network.grid]) > len(data):
+            grids = tuple(dict.fromkeys(min(grid, len(data)) for grid in grids or [network.grid]))
     whole = None if batched or options.minibatch_options else rows
     name = _optimizer(network, (grids and max(grids)) or None, whole, options)
     restarts = _restarts(network, (grids and grids[0]) or None, rows or 0, options, name) if new else 1
@@ -96,4 +131,5 @@ def choose(
         smoothness=smoothness if options.smoothness is None else options.smoothness,  # type: ignore
         rows=rows,
         held_out=held_out,
+        additive=rival,  # until the network has beaten it
     )

@@ -12,7 +12,8 @@ class Recipe:
     """How a model was trained, with all that "auto" and the other defaults came to.
 
     Attributes:
-        optimizer: "lm", "lbfgs", "adam", or "optax" for a transformation of your own.
+        optimizer: "lm", "lbfgs", "adam", "optax" for a transformation of your own, or "additive" if no
+            network was trained.
         grids: The grids that were trained on. None stands for the model's own.
         restarts: How many initial weights were tried.
         steps: The length of a minibatch run, or the most steps on each grid.
@@ -52,7 +53,7 @@ class FitResult:
             "unimproved" when `model` is the one that was given, "poor" when it is worse than a
             constant, "exhausted" when the data ended before `steps`, "diverged" when it is the
             last good one before the loss blew up, or "interrupted".
-        optimizer: "lm", "lbfgs", "adam", or "optax" for a transformation of your own.
+        optimizer: "lm", "lbfgs", "adam", "optax" or "additive", as in the recipe.
         recipe: A `Recipe`: what the defaults came to.
         unknowns: The constants that `solve` found.
     """

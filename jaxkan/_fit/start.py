@@ -49,6 +49,9 @@ class Member:
         with np.errstate(all="ignore"):
             return np.asarray(self.loss.per_row(outputs, rows.y, self.scales.unit))
 
+    def reported(self, network: Network, rows: Rows) -> float:
+        return rows.weight @ self.loss.reported(activations(network, rows.x)[0], rows.y, self.scales.unit)
+
     def first_loss(self) -> float:
         return float(self.losses(self.start, self.sample.pick(slice(256))).mean())
 
@@ -116,16 +119,25 @@ def redraw(network: Network, rng: np.random.Generator) -> Network:
     return cast(network.with_params(params), network.dtype)
 
 
-def prepare(network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | None) -> Network:
-    """A new network on the host, with this output scaling, and scaled layer by layer to rows like `x`."""
+def prepare(
+    network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | None, edit: Any = None
+) -> Network:
+    """A new network on the host, with this output scaling, and scaled layer by layer to rows like `x`.
+
+    `edit(index, layer, z)` may change each layer once it has its scales and knots.
+    """
     dtype, network = network.dtype, to_host(network)
     nodes, layers = network.enter(x).astype(np.float64), []
     for index, layer in enumerate(network.layers):
         center, size = center_and_size(nodes)
+        # An outlier can drag the mean so far from the other values that float32 would round them together.
+        low, middle, high = np.quantile(nodes, (0.1, 0.5, 0.9), axis=1)
+        center = np.where((abs(center - middle) > high - low) & (high > low), middle, center)
         # Rounded now, so that a large offset is the same number in training and afterwards.
         layer = layer.replace(scaling=to_host(cast(np.stack([center, 1 / size]), dtype)))
-        knots = knots_for(index, layer.standardize(nodes), grid or layer.shape.grid)
-        layers.append(_with_grid(layer, grid or layer.shape.grid).replace(knots=knots))
+        z, layer = layer.standardize(nodes), _with_grid(layer, grid or layer.shape.grid)
+        layer = layer.replace(knots=knots_for(index, z, grid or layer.shape.grid, layer.shape.degree))
+        layers.append(edit(index, layer, z) if edit else layer)
         if index + 1 < len(network.layers):
             nodes = activations(Network.of(layers[-1:]), nodes.T)[0].T
     return network.replace(layers=tuple(layers), scaling=to_host(cast(scaling, dtype)))

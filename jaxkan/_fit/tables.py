@@ -23,6 +23,13 @@ def _mapping(array: Any) -> mmap.mmap | None:
     return array if isinstance(array, mmap.mmap) else None
 
 
+def could_coincide(distinct: np.ndarray) -> bool:
+    """Whether, with independent columns like these, some two of this many rows would be equal by chance."""
+    pairs = max(len(distinct) * (len(distinct) - 1), 1)
+    counts = [np.unique(column, return_counts=True)[1] for column in distinct.T]
+    return bool(pairs * np.prod([count @ (count - 1) / pairs for count in counts]) >= 1)
+
+
 class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
@@ -86,11 +93,7 @@ class Table:
             return self
         keys = rows.view(f"V{rows[0].nbytes}").ravel()
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-        if len(first) == len(rows):
-            return self
-        pairs = max(len(first) * (len(first) - 1), 1)
-        counts = [np.unique(column, return_counts=True)[1] for column in rows[first].T]
-        if pairs * np.prod([count @ (count - 1) / pairs for count in counts]) >= 1:
+        if len(first) == len(rows) or could_coincide(rows[first]):
             return self
         weight = np.bincount(group, self.shares(np.arange(len(rows))))[np.argsort(first)]
         return Table(self._network, self._loss, *self.read(np.sort(first))[:2], weight)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxkan._arrays import Array, namespace
 
 # Random layers scramble their input more with each one. Beyond this many, gradients no longer find it.
-_SHALLOW = 4
+SHALLOW = 4
 
 
 class Origin(NamedTuple):
@@ -31,7 +31,7 @@ def passes_on(weight: Array, products: tuple[int, ...], index: int, depth: int) 
     Each sum then takes one input along a line, as in a residual network, and its random edges are so
     small that all layers together add about as much as one would.
     """
-    if depth <= _SHALLOW or index in (0, depth - 1) or products:
+    if depth <= SHALLOW or index in (0, depth - 1) or products:
         return weight
     sums, inputs, features = weight.shape
     line = np.append(np.linspace(-1, 1, features - 1), 0)

@@ -149,6 +149,18 @@ class Linearization(Layout):
             by_node = np.ascontiguousarray(root.T) * (self.network.scaling[1][:, None, None] * scale)
             yield self._jacobian(passes, by_node).reshape(self.size, -1), (residual.T * scale).ravel()
 
+    def inflation(self, point: np.ndarray, inverse: np.ndarray) -> float:
+        """The leave-one-out squared error over the training error, for the Hessian with this inverse.
+
+        Left out, a residual r of leverage h would be r / (1 - h). A row with no neighbours, whose h is
+        near 1, would be an extrapolation, which says nothing about the noise; so h is held to 0.9.
+        """
+        sums = np.zeros(2)
+        for jacobian, residual in self.residuals(point):
+            leverage = np.clip((jacobian * (inverse @ jacobian)).sum(0), 0, 0.9)
+            sums += ((residual / (1 - leverage)) ** 2).sum(), residual @ residual
+        return float(sums[0] / max(sums[1], 1e-300))
+
     def linearize(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient and the Gauss-Newton matrix."""
         gradient, matrix = np.zeros(self.size), np.zeros((self.size, self.size))

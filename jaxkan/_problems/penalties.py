@@ -4,12 +4,15 @@ An edge is linear in its input's features. So its variance and its roughness are
 its weights, which are renewed between stretches of training, and no edge's values are ever held.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxkan._arrays import Array, namespace
-from jaxkan._kernels import host_features
+from jaxkan import _checks
+from jaxkan._arrays import Array, namespace, usual_promotion
+from jaxkan._kernels.dense import device_features, host_features
+from jaxkan._model.modules import KAN, KANLayer, to_network
 from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.attribution import covariance, quadratic
 from jaxkan._surgery.grids import within_intervals
@@ -17,6 +20,9 @@ from jaxkan._surgery.grids import within_intervals
 ENTROPY_WEIGHT = 2.0
 # Rounds off the corner of an edge's standard deviation at zero.
 SOFTENING = 1e-4
+_LONGEST = 8
+# Keeps roots and logarithms finite, in float32 too.
+_TINY = 1e-30
 _DERIVATIVE_WEIGHTS, _BASE_WEIGHT = (1e-3, 1e-3, 1e-4), 1e-4
 
 
@@ -54,62 +60,117 @@ class Penalty(NamedTuple):
         return upper - self.free[:, None] * (self.prices * deviation).sum(1, keepdims=True) / size**3, upper
 
 
-def roughness(layer: Layer) -> np.ndarray:
+def roughness(layer: Layer, first: bool = False) -> Array:
     """The form (in, F, F) of an edge's mean squared first, second and third derivatives.
 
     The knots' range counts as 1 long. The higher two are taken per interval, so they are cheaper
-    where the knots, like the data, are dense.
+    where the knots, like the data, are dense. In the `first` layer no interval counts as more than
+    `_LONGEST` times the shortest, or an outlier would make the bulk of the data a point, across which any
+    change is steep. Hidden values get no such allowance, which keeps a network from skewing them.
     """
-    points = within_intervals(layer.knots, 2)
-    count, gaps = points.shape[1], np.diff(points)[:, None]
-    slopes = host_features(points, layer.knots, layer.settings, slopes=True)[1]
-    first = slopes * (layer.knots[:, -1] - layer.knots[:, 0])[:, None, None]
-    second = np.diff(slopes) * gaps * count**2
-    third = np.diff(np.diff(slopes) / gaps) * gaps[..., 1:] * gaps[..., :-1] * count**3
+    xp, knots = namespace(layer.knots), layer.knots
+    span = knots[:, -1:] - knots[:, :1]
+    if first:
+        gaps = xp.diff(knots)
+        ends = xp.cumsum(xp.minimum(gaps, _LONGEST * gaps.min(1, keepdims=True)), axis=1)
+        knots = knots[:, :1] + span * xp.pad(ends / ends[:, -1:], ((0, 0), (1, 0)))
+    points = within_intervals(knots, 2)
+    count, gaps, at = points.shape[1], xp.diff(points)[:, None], (points, knots, layer.settings)
+    slopes = host_features(*at, slopes=True)[1] if xp is np else device_features(*at, 1)
+    second = xp.diff(slopes) * gaps * count**2
+    third = xp.diff(xp.diff(slopes) / gaps) * gaps[..., 1:] * gaps[..., :-1] * count**3
     # Below degree 3 the third derivative grows with the grid, however smooth the curve.
-    parts = (first, second, third)[: max(layer.shape.degree, 2)]
-    form = (
-        sum(weight * part @ part.mT for weight, part in zip(_DERIVATIVE_WEIGHTS, parts, strict=False)) / count
+    parts = (slopes * span[..., None], second, third)[: max(layer.shape.degree, 2)]
+    form: Array = sum(
+        weight * part @ part.mT for weight, part in zip(_DERIVATIVE_WEIGHTS, parts, strict=False)
     )
     # A fine spline can cancel the base activation within the knots, but not outside them.
-    form[:, -1, -1] += _BASE_WEIGHT
-    return form
+    return form / count + np.diag(np.append(np.zeros(form.shape[1] - 1), _BASE_WEIGHT)).astype(form.dtype)
 
 
-def _variance(layer: Layer, z: np.ndarray) -> np.ndarray:
-    step = max(1, (1 << 21) // (z.shape[1] * layer.shape.features))
+def _variance(layer: Layer, z: Array) -> Array:
+    """The covariance (in, F, F) of each input's features, a few inputs at a time."""
+    xp = namespace(z)
+    step = max(1, (1 << 21) // (z.shape[1] * layer.shape.features)) if xp is np else len(z)
     parts = (slice(at, at + step) for at in range(0, len(z), step))
-    return np.concatenate(
-        [covariance(host_features(z[at], layer.knots[at], layer.settings)[0])[1] for at in parts]
+    return xp.concatenate(
+        [covariance(layer.replace(knots=layer.knots[at]).features(z[at]))[1] for at in parts]
     )
 
 
 def penalties(
-    network: Network, seen: list[np.ndarray], sparsity: float, smoothness: float
-) -> tuple[list[Penalty], float]:
-    """Each layer's penalty near the host network, whose layers' inputs are `seen`; and the sparsity's value.
+    network: Network, seen: list[Array], sparsity: float, smoothness: float
+) -> tuple[list[Penalty], Any]:
+    """Each layer's penalty near the network, whose layers' inputs are `seen`; and the sparsity's value.
 
     That value is `sparsity` times the sum over layers of the activities and their weighted entropy.
     """
-    terms = [Penalty(smoothness * roughness(layer) if smoothness else None) for layer in network.layers]
-    value, importance = 0.0, np.full(network.out_features, 1 / network.out_features)
+    terms = [
+        Penalty(smoothness * roughness(one, not n) if smoothness else None)
+        for n, one in enumerate(network.layers)
+    ]
+    xp, value, importance = namespace(*seen), 0.0, np.full(network.out_features, 1 / network.out_features)
     for index, layer in reversed(list(enumerate(network.layers if sparsity else ()))):
         sizes = [len(group) for group in layer.groups]
         free = np.repeat([size > 1 or index + 1 < len(terms) for size in sizes], sizes).astype(float)
-        fixed = np.zeros(layer.splines.shape)
-        for term, values in zip(
-            layer.terms, layer.term_values(seen[index]) if layer.terms else (), strict=True
-        ):
-            fixed[term.output, term.input] += values.var()
-        rest = np.where(free, fixed.sum(1), 1)
+        fixed = np.zeros(layer.weight.shape[:2])
+        if layer.terms:
+            inputs = np.array([term.input for term in layer.terms])[:, None] == np.arange(layer.shape.inputs)
+            fixed = layer.add_terms(layer.term_values(seen[index]).var(1)[:, None] * inputs)
+        rest = xp.where(free, fixed.sum(1), 1)
         penalty = terms[index]._replace(variance=_variance(layer, seen[index]), free=free, rest=rest)
         deviation, size = penalty.deviations(layer.live_weight)
-        importance = np.repeat(importance, sizes)[:, None]
-        activity = importance * (deviation + np.sqrt(fixed)) / size + 1e-300
-        surprise = np.log(activity.sum() / activity)
+        importance = importance[np.repeat(np.arange(len(sizes)), sizes), None]
+        activity = importance * (deviation + xp.sqrt(fixed + _TINY)) / size + _TINY
+        surprise = xp.log(activity.sum()) - xp.log(activity)
         entropy = (activity * surprise).sum() / activity.sum()
         # The entropy enters by its tangent, as a higher price on the weaker edges.
-        slope = np.maximum(1 + ENTROPY_WEIGHT * (surprise - entropy) / activity.sum(), 0.1)
+        slope = xp.maximum(1 + ENTROPY_WEIGHT * (surprise - entropy) / activity.sum(), 0.1)
         terms[index] = penalty._replace(prices=sparsity * importance * slope)
         value, importance = value + activity.sum() + ENTROPY_WEIGHT * entropy, activity.sum(0)
     return terms, sparsity * value
+
+
+@jax.jit
+@usual_promotion()
+def _sparsity(network: Network, x: jax.Array) -> jax.Array:
+    seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))[1]
+    return penalties(network, seen, 1, 0)[1].astype(network.dtype)
+
+
+def sparsity_penalty(model: KAN | KANLayer, x: Any) -> jax.Array:
+    """What `fit` multiplies by `sparsity`, for a loop of your own. It works under `jit` and `grad`.
+
+    The sum over layers of the edges' activities and twice their entropy. An activity is an edge's
+    standard deviation on `x` relative to its node's, times that node's importance.
+
+    Args:
+        model: A `KAN` or a `KANLayer`.
+        x: A batch of its inputs, (..., in_features).
+
+    Example:
+        >>> layer = KANLayer(3, 2, rngs=nnx.Rngs(0))
+        >>> bool(sparsity_penalty(layer, jnp.eye(3)) > 0)
+        True
+    """
+    network = to_network(model)
+    x = x if isinstance(x, jax.Array) else _checks.rows(network, x)
+    _checks.feature_count(x.shape, network.in_features)
+    return _sparsity(network, x)
+
+
+@jax.jit
+@usual_promotion()
+@jax.default_matmul_precision("highest")
+def _smoothness(layers: tuple[Layer, ...]) -> Any:
+    forms = jax.lax.stop_gradient([roughness(layer, not n) for n, layer in enumerate(layers)])
+    return sum(quadratic(layer.live_weight, form).sum() for layer, form in zip(layers, forms, strict=True))
+
+
+def smoothness_penalty(model: KAN | KANLayer) -> jax.Array:
+    """What `fit` multiplies by `smoothness`, for a loop of your own. It works under `jit` and `grad`.
+
+    The sum over edges of the mean squared first, second and third derivatives, weighted 1e-3, 1e-3 and
+    1e-4, with the knots' range as the unit of length; and 1e-4 times the base activation's squared weight.
+    """
+    return _smoothness(to_network(model).layers)

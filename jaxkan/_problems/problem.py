@@ -1,6 +1,6 @@
 """What the loop and the solvers ask of a problem, be it a table, a stream or a differential equation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,6 +25,8 @@ class Measure(NamedTuple):
     reported: float  # the same in the data's units, for the history
     scatter: float | None = None  # the mean squared residual, if the size of the noise is unknown
     price: float = 0.0  # the penalties that count when networks are compared
+    # From the inverse Hessian, how many times larger the squared residuals are on rows that are left out.
+    inflation: Callable[[np.ndarray], float] | None = None
 
 
 class Layout:

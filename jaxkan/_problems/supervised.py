@@ -16,6 +16,8 @@ from jaxkan._surgery.grids import finite_inputs, follow, normalize_hidden, repre
 
 # Fewer rows say nothing about their noise, and are taken as exact.
 FEWEST_ROWS = 10
+# Where less than this share of the variance is left, single rows' leverages are not worth their cost.
+_NOISY = 0.01
 
 
 def effective_rows(weight: np.ndarray) -> float:
@@ -89,7 +91,9 @@ class _Objective(Linearization):
         return self
 
     def measure(self, point: np.ndarray) -> Measure:
-        return self._problem.measure(self.unpack(point), self.outputs(point), self._problem.rows)
+        found = self._problem.measure(self.unpack(point), self.outputs(point), self._problem.rows)
+        noisy = (found.scatter or 0) > _NOISY
+        return found._replace(inflation=functools.partial(self.inflation, point) if noisy else None)
 
     def extras(self, point: np.ndarray) -> None:
         """A table has no unknowns of its own."""

@@ -25,6 +25,9 @@ from jaxkan._programs import compiled
 from jaxkan._solvers import optimizers
 from jaxkan._solvers.solver import Guess, Report
 
+# The arguments of `train` whose memory its results take over: the network and the moments.
+DONATED = 1, 2
+
 
 def _each_member(plan: Plan, function: Callable[..., Any], members: Any, shared: Any) -> Any:
     def local(shared: Any, members: Any) -> Any:
@@ -54,7 +57,10 @@ def initial_moments(plan: Plan, network: Network) -> Any:
 
 @usual_promotion()
 def train(plan: Plan, network: Network, moments: Any, unit: Any, terms: Any, feed: Any, rates: Any) -> Any:
-    """A step for each of `rates`, on the batches of `feed`: the network, the moments and the summed `losses`.
+    """A step for each of `rates`, on the batches of `feed`: the network, the moments, and totals.
+
+    The totals are the summed `losses`, then the number of steps that had any rows.
+
 
     The number of steps is fixed by the shapes, and spare ones are masked. With a traced count or a
     branch, a GPU would wait for the host at every step.
@@ -69,13 +75,13 @@ def train(plan: Plan, network: Network, moments: Any, unit: Any, terms: Any, fee
             updates, moments = optimizers.update(
                 plan.optimizer, grad, moments, params, rates[index], **extras
             )
-            moved = optax.apply_updates(params, updates), moments, totals + sums
+            moved = optax.apply_updates(params, updates), moments, totals + jnp.append(sums, 1)
             return optax.tree.where(sums[2] > 0, moved, carry)
 
-        start = network.params, moments, jnp.zeros(3, network.dtype)
+        start = network.params, moments, jnp.zeros(4, network.dtype)
         params, moments, totals = jax.lax.fori_loop(0, len(rates), step, start)
         # No loss has seen the last step's parameters yet. This is NaN if any of them is not finite.
-        return network.with_params(params), moments, totals + 0 * optax.tree.sum(params)
+        return network.with_params(params), moments, totals.at[0].add(0 * optax.tree.sum(params))
 
     return _pin(plan, _each_member(plan, member, (network, moments, unit, terms, feed), (rates,)))
 
@@ -133,7 +139,7 @@ class Descent:
         if now == schedule.stage_span(now)[0] or any(type(a) is np.ndarray for a in jax.tree.leaves(moments)):
             like = compiled(initial_moments, plan).eval_shape(plan, network)
             moments = problem.place(jax.tree.map(_carried, _sharding.fetch(moments), like))
-        run = compiled(train, plan, donate=(1, 2))
+        run = compiled(train, plan, DONATED)
         sums: list[Any] = []
         for feed, count in problem.feeds(now, now + steps):
             rates = optimizers.rates(self.peak, now + np.arange(schedule.capacity), schedule.total)
@@ -145,8 +151,7 @@ class Descent:
             (network, moments), now, sums = carried, now + count, [*sums, totals]
         checks = [compiled(evaluate, plan)(plan, network, problem.unit, feed) for feed in problem.validation]
         held_out = _measures(checks) if checks else [None] * len(guesses)
-        # A member whose stream has run dry took no step.
-        taken = np.where(np.sum(_sharding.fetch(sums), axis=0)[:, 2] == 0, 0, now - state.step).tolist()
+        taken = np.sum(_sharding.fetch(sums), axis=0)[:, 3].astype(int).tolist()
         members = zip(problem.take(network), taken, _measures(sums), held_out, strict=False)
         return State(now, moments), [
             Report(one, None, n, loss, held, loss.loss) for one, n, loss, held in members

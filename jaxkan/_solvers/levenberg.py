@@ -27,6 +27,7 @@ class Levenberg:
     smoothness: float | None = None  # None sets it from the evidence
     sparsity: float = 0.0
     keep_unseen: bool = False  # whether weights that no row depends on stay as they are
+    least: float = 1e-20  # the lowest smoothness that the evidence may set
     stretch: int = 12
     tolerance: float = 1e-4
     scaled: bool = False
@@ -34,14 +35,15 @@ class Levenberg:
     def init(self, problem: LeastSquares, networks: Sequence[Network]) -> State:
         first = _FIRST_SMOOTHNESS if np.isfinite(problem.count) else _LOOSE_SMOOTHNESS
         # Nothing else keeps the edges into a node smooth once the sparsity has silenced it.
-        least = max(0.03 * self.sparsity, 1e-20)
+        least = max(0.03 * self.sparsity, self.least)
         return State(1e-2, first if self.smoothness is None else self.smoothness, least)
 
     def loosened(self, state: State) -> State | None:
         """The evidence can settle on calling fine detail noise, and only a new start finds that it is not."""
-        if self.smoothness is not None or state.smoothness < 1e-6:
+        if self.smoothness is not None or state.smoothness < 100 * max(_LOOSE_SMOOTHNESS, self.least):
             return None
-        return state._replace(smoothness=_LOOSE_SMOOTHNESS, least=min(state.least, _LOOSE_SMOOTHNESS))
+        loose = max(_LOOSE_SMOOTHNESS, self.least)
+        return state._replace(smoothness=loose, least=min(state.least, loose))
 
     def step(
         self, state: State, problem: LeastSquares, guesses: Sequence[Guess], steps: int
@@ -54,6 +56,8 @@ class Levenberg:
         last: list[Any] = []
 
         def value(point: np.ndarray) -> float:
+            if variance is None:
+                return objective.value(point) + point[:size] @ rough @ point[:size] / 2
             pairs = zip(terms, layout.unpack(point).layers, strict=True)
             return objective.value(point) + sum(term(layer.weight) for term, layer in pairs)
 
@@ -89,18 +93,26 @@ class Levenberg:
             measure, point = objective.measure(found.point), found.point[:size]
             freedom = _degrees_of_freedom(*last) if np.isfinite(problem.count) else 0.0
         state, share = state._replace(damping=min(max(found.damping, 1e-14), 1e-2)), freedom / problem.count
-        left = max(1 - share, 1e-3)
+        left = max(1 - share, 1e-9)
+        if measure.inflation and 0 < freedom < len(last[1]):
+            # Noise that is greatest where rows are fewest is fitted more closely than the average shows.
+            with marquardt.threads_for(size):
+                left = min(left, max(measure.inflation(np.linalg.inv(last[1])), 1) ** -0.5)
+        # Akaike's criterion, or generalised cross-validation (Craven and Wahba 1979).
+        cost = measure.loss + _CAUTION * share
+        expected = cost if measure.scatter is None else measure.scatter / left ** (2 * _CAUTION)
         if self.smoothness is None and np.isfinite(measure.loss) and np.isfinite(problem.count):
             # The prior's weight at which the data are most probable (MacKay 1992, "Bayesian interpolation").
-            noise = 0.5 if measure.scatter is None else measure.scatter / left
+            # A linear model's noise would be `scatter / left`. A network bends further to its residuals,
+            # which would lower the prior, and so on until it met every row.
+            noise = 0.5 if measure.scatter is None else measure.scatter / left ** (1 + _CAUTION)
             wanted = _CAUTION * max(freedom - network.out_features, 0.5) * noise / problem.count
             change = np.clip(wanted / max(point @ rough @ point / 2, 1e-300), 0.01, 10)
             state = state._replace(smoothness=float(np.clip(state.smoothness * change, state.least, 1e3)))
-        # Akaike's criterion, or generalised cross-validation (Craven and Wahba 1979).
-        optimism = _CAUTION * share if measure.scatter is None else measure.scatter * (left**-4 - 1)
         network, extras = layout.unpack(point), objective.extras(found.point)
         held_out = problem.validate(network)
-        return state, [Report(network, extras, found.steps, measure, held_out, measure.loss + optimism)]
+        expected = expected if np.isfinite(problem.count) else measure.loss
+        return state, [Report(network, extras, found.steps, measure, held_out, expected)]
 
 
 def _degrees_of_freedom(matrix: np.ndarray, total: np.ndarray, diagonal: np.ndarray) -> float:

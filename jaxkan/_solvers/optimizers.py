@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jaxkan._model.initial import SHALLOW
 from jaxkan._programs import Traced
 
 _ADAM = optax.scale_by_adam(b2=0.99)
@@ -34,6 +35,9 @@ def update(optimizer: Traced | None, grad: Any, moments: Any, params: Any, rate:
         updates, moments = _ADAM.update(grad, moments)
         # Adam moves every weight by about the rate, and a node adds up the moves of all its edges.
         shares = [min(1, (6 / weight.shape[1]) ** 0.8) for weight, _, _ in updates]
+        # The moves of a deep network's inner layers add up too, and the layers after each magnify it.
+        if (depth := len(shares)) > SHALLOW:
+            shares[1:-1] = [share * (2 / depth) ** 2 for share in shares[1:-1]]
         return [optax.tree.scale(-rate * share, u) for share, u in zip(shares, updates, strict=True)], moments
     moments = jax.tree.map(
         lambda leaf, like: jax.random.wrap_key_data(leaf, dtype=like.dtype) if _is_key(like) else leaf,

@@ -1,11 +1,12 @@
 """Placing knots on data, and carrying splines over to new knots."""
 
+import math
 from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxkan import _checks
-from jaxkan._arrays import cast, to_host
+from jaxkan._arrays import Array, cast, to_host
 from jaxkan._inference import activations
 from jaxkan._model import splines
 from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
@@ -17,6 +18,11 @@ Model = TypeVar("Model", KAN, KANLayer)
 EVEN_SHARE = 0.6
 # Room beyond the data, as a share of its range. Hidden values move, and have thin tails.
 INPUT_MARGIN, HIDDEN_MARGIN = 0.01, 0.05
+# Values are skewed if their range is over this many interquartile ranges; an exponential's is about 6.
+_SKEW = 8
+# A value is far from the bulk at this many times the span of the middle 80%, which is 11 sigma of a normal.
+_FAR = 4
+_EPSILON = float(np.finfo(np.float32).eps)
 _SAMPLE_VALUES = 1 << 20
 
 
@@ -31,29 +37,65 @@ def center_and_size(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return center, np.where(span > 0, size, np.where(center == 0, 1, abs(center)))
 
 
-def place_knots(z: np.ndarray, grid: int, margin: float) -> np.ndarray:
-    """Knots (in, grid + 1) over the values z (in, n), strictly increasing even in float32."""
-    points = _order_statistics(np.sort(z, axis=1), 65).astype(np.float64)
-    low, high = points[:, 0].copy(), points[:, -1].copy()
-    least = 64 * grid * np.finfo(np.float32).eps * np.maximum(abs(low), abs(high))
-    room = np.where(high > low, np.maximum(margin * (high - low), least), np.maximum(abs(low), 1))
-    points = np.concatenate([low[:, None], points[:, 1:-1], high[:, None]], axis=1)
-    points[:, 0], points[:, -1] = low - room, high + room
+def _mixed(values: np.ndarray, grid: int, rooms: np.ndarray, least: float, even: float) -> np.ndarray:
+    """Knots over sorted values, an `even` share of the way from quantiles to even steps."""
+    points = _order_statistics(values[None], 65)[0]
+    points = np.concatenate([points[:1] - rooms[0], points[1:-1], points[-1:] + rooms[1]])
     gaps = np.diff(points)
     # Tied values count once, so a column with a few distinct values gets no repeated knots.
-    counts = (gaps > least[:, None]).astype(float)
-    mass = EVEN_SHARE * gaps / gaps.sum(1, keepdims=True)
-    mass += (1 - EVEN_SHARE) * counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    cumulative = np.pad(np.cumsum(mass, axis=1), ((0, 0), (1, 0)))
-    return np.stack(
-        [np.interp(np.linspace(0, c[-1], grid + 1), c, p) for c, p in zip(cumulative, points, strict=True)]
+    counts = gaps > least
+    cumulative = np.append(
+        0, np.cumsum(even * gaps / gaps.sum() + (1 - even) * counts / max(counts.sum(), 1))
     )
+    return np.interp(np.linspace(0, cumulative[-1], grid + 1), cumulative, points)
 
 
-def within_intervals(knots: np.ndarray, count: int) -> np.ndarray:
+def _input_knots(values: np.ndarray, grid: int, degree: int) -> np.ndarray:
+    """Knots over a column's sorted values.
+
+    Those far from the bulk, such as a -9999, get intervals of their own, and the bulk is resolved as if
+    they were not there.
+    """
+    distinct = values[np.append(True, np.diff(values) > 0)]
+    tenth, quarter = len(distinct) // 10, len(distinct) // 4
+    low, lower, upper, high = distinct[[tenth, quarter, -1 - quarter, -1 - tenth]]
+    tails = [values[values < low - _FAR * (high - low)][::-1], values[values > high + _FAR * (high - low)]]
+    if grid < 1 + sum(len(tail) > 0 for tail in tails):
+        tails = [values[:0]] * 2
+    bulk = values[len(tails[0]) : len(values) - len(tails[1])]
+    if not (span := bulk[-1] - bulk[0]):
+        return place_knots(values[None], grid, INPUT_MARGIN)[0]
+    # The more skewed the values, the more of an even spread or a margin would be wasted.
+    regular = min(_SKEW * (upper - lower) / span, 1) ** 2
+    # Knots must differ in float32, and the ratio of their range to a gap, to the power `degree`, must fit it.
+    least = grid * max(64 * _EPSILON * max(abs(bulk[[0, -1]])), np.ptp(values) * 1e-32 ** (1 / degree))
+    counts = [
+        min(math.ceil(grid * len(np.unique(tail)) / len(distinct)), max(grid // 4, 1)) for tail in tails
+    ]
+    # A spline that stays bounded over a long interval comes to it level, and needs room to turn.
+    rooms = np.maximum(span * np.where(counts, 1 / (3 * grid), regular * INPUT_MARGIN), least)
+    knots = _mixed(bulk, grid - sum(counts), rooms, least, regular * EVEN_SHARE)
+    for sign, end, tail, count in zip((-1, 1), knots[[0, -1]], tails, counts, strict=True):
+        if count:  # Their intervals grow by a constant factor.
+            reach = max((1 + INPUT_MARGIN) * abs(tail[-1] - end), 2 * (inner := span + rooms.sum()))
+            knots = np.append(knots, end + sign * np.geomspace(reach, inner, count, endpoint=False))
+    return np.sort(knots)
+
+
+def place_knots(z: np.ndarray, grid: int, margin: float) -> np.ndarray:
+    """Knots (in, grid + 1) over the values z (in, n), strictly increasing even in float32."""
+    ordered = np.sort(z).astype(np.float64)
+    low, high = ordered[:, 0], ordered[:, -1]
+    least = 64 * grid * _EPSILON * np.maximum(abs(low), abs(high))
+    room = np.where(high > low, np.maximum(margin * (high - low), least), np.maximum(abs(low), 1))
+    rooms = np.column_stack([room, room])
+    return np.stack([_mixed(ordered[n], grid, rooms[n], least[n], EVEN_SHARE) for n in range(len(z))])
+
+
+def within_intervals(knots: Array, count: int) -> Array:
     """`count` evenly spread points inside each interval: (in, grid * count)."""
-    shares = (np.arange(count) + 0.5) / count
-    return (knots[:, :-1, None] + np.diff(knots)[..., None] * shares).reshape(len(knots), -1)
+    shares = ((np.arange(count) + 0.5) / count).astype(knots.dtype)
+    return (knots[:, :-1, None] + (knots[:, 1:] - knots[:, :-1])[..., None] * shares).reshape(len(knots), -1)
 
 
 def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
@@ -78,9 +120,14 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
     return layer.replace(weight=weight, knots=knots)
 
 
-def knots_for(index: int, z: np.ndarray, grid: int) -> np.ndarray:
-    """Knots for layer number `index`, whose input takes the values z."""
-    return place_knots(z, grid, HIDDEN_MARGIN if index else INPUT_MARGIN)
+def knots_for(index: int, z: np.ndarray, grid: int, degree: int = 3) -> np.ndarray:
+    """Knots for layer number `index`, whose input takes the values z.
+
+    Hidden values move with every step, and on knots that followed a skew closely their splines would be steep.
+    """
+    if index:
+        return place_knots(z, grid, HIDDEN_MARGIN)
+    return np.stack([_input_knots(values, grid, degree) for values in np.sort(z).astype(np.float64)])
 
 
 def _has_drifted(index: int, knots: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -100,9 +147,9 @@ def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, la
             drifted = _has_drifted(index, layer.knots, z)[:, None]
             if not drifted.any():
                 continue
-            knots = np.where(drifted, knots_for(index, z, layer.shape.grid), layer.knots)
+            knots = np.where(drifted, knots_for(index, z, layer.shape.grid, layer.shape.degree), layer.knots)
         else:
-            knots = knots_for(index, z, grid or layer.shape.grid)
+            knots = knots_for(index, z, grid or layer.shape.grid, layer.shape.degree)
         network = network.with_layer(index, carry_over(layer, knots, z))
     return network
 

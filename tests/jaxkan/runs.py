@@ -53,6 +53,9 @@ def on_devices():
     )
     np.testing.assert_allclose(many[0].history["loss"], alone.history["loss"], rtol=1e-3)
     np.testing.assert_allclose(jaxkan.predict(alone.model, X, mesh=mesh()), alone.model(X), atol=1e-5)
+    streams = [iter([(X[:50], Y[:50])] * count) for count in (30, 10, 25)]
+    many = jaxkan.fit_many([new(n) for n in range(3)], streams, mesh=mesh(), steps=30)
+    assert [result.status == "exhausted" for result in many] == [False, True, True]
 
 
 def in_context():
@@ -94,7 +97,12 @@ def lowering():
             text = jax.export.export(function, platforms=[platform])(*call).mlir_module()
             matmuls = re.findall(r"stablehlo.dot_general.*", text)
             assert matmuls and all("HIGHEST, HIGHEST" in line for line in matmuls)
-            assert "callback" not in text and "all_gather" not in text and "f64" not in text
+            assert (
+                "stablehlo.if" not in text
+                and "callback" not in text
+                and "all_gather" not in text
+                and "f64" not in text
+            )
     x, y = np.resize(X, (8192, 2)), np.resize(Y, 8192)
     calls = [
         first_call(new(), x, y, batch_size=rows, mesh=mesh(), shard_parameters=True) for rows in (64, 8192)
@@ -102,6 +110,19 @@ def lowering():
     small, large = map(exchanged_bytes, calls)
     assert 0 < small == large < 16 * to_network(new()).size
     assert calls[0][1].layers[0].weight.addressable_shards[0].data.shape == (1, 1, 2, 7)
+
+
+def memory():
+    """A device's memory in the compiled step, scratch included, with sharded weights and without."""
+    from benchmarks.suites.scale import device_bytes, first_call
+
+    model, x = jaxkan.KAN([128] * 9, grid=3, rngs=nnx.Rngs(0)), np.resize(X, (64, 128))
+    calls = [
+        first_call(model, x, x, steps=2, batch_size=64, mesh=mesh(), shard_parameters=on) for on in (0, 1)
+    ]
+    whole, sharded = map(device_bytes, calls)
+    assert sharded < 0.5 * whole, (sharded, whole)
+    print(sharded, whole)
 
 
 def host(port, index):

@@ -15,6 +15,7 @@ from flax import nnx
 
 import jaxkan
 from jaxkan._arrays import cast
+from jaxkan._interop import files
 
 DATA = Path(__file__).parent / "data"
 PYKAN = json.loads((DATA / "pykan/expected.json").read_text())
@@ -54,6 +55,22 @@ def test_a_model_that_would_not_open_is_not_saved(tmp_path, change, message):
     with pytest.raises(ValueError, match=f"cannot be saved.*{message}"):
         jaxkan.save(model, path)
     assert path.read_bytes() == before
+
+
+def test_a_file_of_format_2_opens():
+    path = DATA / "format-2.safetensors"
+    stored, model = jaxkan.read_metadata(path), jaxkan.load(path)
+    np.testing.assert_allclose(model(stored["x"]), stored["y"], atol=1e-5)
+    assert model.feature_names == ("mass", "speed") and model.layers[0].bias is None
+
+
+def test_a_save_clears_the_draft_of_a_killed_one_but_not_of_a_live_one(trained, tmp_path):
+    dead, live, other = (tmp_path / f".model[1].{name}.part" for name in ("0123abcd", "4567abcd", "mine"))
+    for path in (dead, other):
+        path.write_bytes(b"half")
+    with files.locked(live):
+        jaxkan.save(trained, tmp_path / "model[1]")
+    assert set(tmp_path.iterdir()) == {live, other, tmp_path / "model[1]"}
 
 
 def test_a_failed_save_leaves_the_old_file(trained, tmp_path, monkeypatch):

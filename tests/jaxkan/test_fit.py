@@ -9,10 +9,13 @@ import pytest
 from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.interpolate import BSpline
+from scipy.optimize import least_squares
 
 import jaxkan
 from jaxkan._arrays import to_host
 from jaxkan._fit import sources, tables
+from jaxkan._model.forward import forward
 from jaxkan._model.modules import to_network
 from jaxkan._problems.linearization import Linearization
 from jaxkan._problems.losses import Rows, find_loss
@@ -21,6 +24,8 @@ from jaxkan._solvers import levenberg, optimizers
 
 # One shape and one schedule, so that most tests share a compiled program.
 ADAM = {"optimizer": "adam", "batch_size": 100, "steps": 600}
+
+JACOBIAN = jax.jit(jax.jacrev(lambda params, network, x: forward(network.with_params(params), x)))
 
 
 def new(widths=(2, 3, 1), seed=0, **options):
@@ -59,20 +64,57 @@ def test_other_optimizers_learn_and_repeat(toy, options, error):
     assert rmse(first, *toy) < error and same(first, second)
 
 
-@pytest.mark.parametrize("kind", ["mse", "binary", "multiclass"])
-def test_the_gauss_newton_gradient_matches_finite_differences(kind):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("kind", ["mse", "huber", "binary", "multiclass"])
+def test_the_gradient_and_the_gauss_newton_matrix_match_autodiff(x64, kind):
+    rng, loss = np.random.default_rng(0), find_loss(kind)
     x, y = rng.uniform(-1, 1, (30, 2)), np.eye(2)[rng.integers(2, size=30)]
-    model = jaxkan.fix_edge(new((2, (1, [3]), 2), grid=2), x, (1, 0, 1), "sin")
-    problem = Linearization(
-        network := to_host(to_network(model)), Rows(x, y, rng.dirichlet(np.ones(30))), find_loss(kind), 1
+    model = jaxkan.fix_edge(new((2, (1, [3]), 2), grid=2, param_dtype=float), x, (1, 0, 1), "sin")
+    network, weight = to_host(to_network(model)), rng.dirichlet(np.ones(30))
+    problem = Linearization(network, Rows(x, y, weight), loss, 1)
+    gradient, matrix = problem.linearize(problem.pack(network))
+    by_params = to_host(JACOBIAN(network.params, network, x))
+    rows = [jax.tree.map(lambda a, at=at: a[at], by_params) for at in np.ndindex(y.shape)]
+    jacobian, at = np.array([problem.pack(network.with_params(row)) for row in rows]), outputs(model, x)
+
+    def total(flat):
+        return weight @ loss.per_row(flat.reshape(y.shape), y)
+
+    slope, bend = jax.jit(lambda flat: (jax.grad(total)(flat), jax.hessian(total)(flat)))(at.ravel())
+    if kind == "huber":  # The parabola that touches it, in place of its own curvature.
+        bend = np.diag(slope / (at - y).ravel())
+    np.testing.assert_allclose(gradient, slope @ jacobian, atol=1e-7)
+    np.testing.assert_allclose(matrix, jacobian.T @ bend @ jacobian, atol=1e-6)
+
+
+@pytest.mark.parametrize(("optimizer", "loss"), [("lm", "mse"), ("lm", "huber"), ("lbfgs", "huber")])
+def test_solvers_reach_scipys_minimum(x64, optimizer, loss):
+    x = np.linspace(-1, 1, 200)
+    y = np.sin(4 * x) + 0.3 * np.random.default_rng(0).standard_t(2, 200)
+    model = new((1, 1), base="zero", param_dtype=float)
+    model = jaxkan.fit(model, x, y, loss=loss, optimizer=optimizer, smoothness=0).model
+    basis = BSpline.design_matrix(x, jaxkan.to_bspline(model, (0, 0, 0)).t, 3).toarray()
+    reach = 0.5 * np.ptp(np.quantile(y, [0.25, 0.75], method="inverted_cdf")) / 1.349
+    options = {"loss": "huber", "f_scale": reach} if loss == "huber" else {}
+    best = least_squares(lambda c: basis @ c - y, np.zeros(8), **options)
+    np.testing.assert_allclose(model(x[:, None])[:, 0], basis @ best.x, atol=2e-3)
+
+
+def test_the_public_penalties_are_those_of_fit_and_have_gradients(toy):
+    model, x = jaxkan.fix_edge(new((2, (1, 1), 1)), toy[0], (0, 0, 0), "sin"), toy[0]
+    network = to_host(to_network(model))
+    terms, sparsity = penalties(network, network.trace(x)[1], 1, 1)
+    pairs = zip(terms, network.layers, strict=True)
+    rough = sum(term._replace(variance=None)(layer.live_weight) for term, layer in pairs)
+    found = jaxkan.sparsity_penalty(model, x), jaxkan.smoothness_penalty(model)
+    np.testing.assert_allclose(found, (sparsity, rough), rtol=2e-3)
+    slopes = nnx.grad(lambda model: jaxkan.sparsity_penalty(model, x) + jaxkan.smoothness_penalty(model))(
+        model
     )
-    point = problem.pack(network)
-    numeric = [
-        (problem.value(point + step) - problem.value(point - step)) / 2e-6
-        for step in 1e-6 * np.eye(len(point))
-    ]
-    np.testing.assert_allclose(problem.linearize(point)[0], numeric, atol=1e-7)
+    assert all(np.isfinite(slope).all() for slope in jax.tree.leaves(slopes))
+    # The spline z, on knots 2 long, has a first derivative of 2 in units of their range, and no other.
+    line = jaxkan.KANLayer(1, 1, grid=4, degree=1, rngs=None)
+    line.weight[...] = jnp.array([[[-1, -0.5, 0, 0.5, 1, 0]]])
+    assert jaxkan.smoothness_penalty(line) == pytest.approx(4e-3, rel=1e-4)
 
 
 def test_the_sparsity_sees_each_edges_standard_deviation(toy):

@@ -35,7 +35,7 @@ class Loss:
     """A subclass gives `per_row` and `scales`, and `gauss_newton` if Levenberg-Marquardt is to take it."""
 
     kind: ClassVar[str]
-    regression: ClassVar[bool] = False
+    regression: ClassVar[bool] = False  # whether the size of the noise is unknown, and it has `errors`
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         """What training lowers: (rows,)."""
@@ -56,7 +56,7 @@ class Loss:
         raise NotImplementedError
 
     def errors(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
-        """(rows, out): outputs less targets, or probabilities less labels, as far as they pull on the fit."""
+        """A regression's outputs less its targets, as far as they pull on the fit: (rows, out)."""
         raise NotImplementedError
 
     def freedom(self, outputs: int) -> int:

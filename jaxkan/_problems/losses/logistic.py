@@ -27,11 +27,8 @@ class Binary(Loss):
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         return (namespace(outputs, y).logaddexp(outputs, 0) - y * outputs).mean(1)
 
-    def errors(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
-        return (1 + np.tanh(outputs / 2)) / 2 - y
-
     def gauss_newton(self, outputs: Array, y: Array, unit: Array = 1) -> tuple[Array, Array]:
-        p, count = self.errors(outputs, 0), outputs.shape[1]
+        p, count = (1 + np.tanh(outputs / 2)) / 2, outputs.shape[1]
         size = np.sqrt((p * (1 - p) + _FLOOR) / count)
         return size[..., None] * np.eye(count), (p - y) / (count * size)
 
@@ -64,9 +61,6 @@ class Multiclass(Binary):
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         return -(_one_hot(y, outputs.shape[1]) * log_softmax(outputs)).sum(1)
-
-    def errors(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
-        return np.exp(log_softmax(outputs)) - _one_hot(y, outputs.shape[1])
 
     def gauss_newton(self, outputs: Array, y: Array, unit: Array = 1) -> tuple[Array, Array]:
         p, count = np.exp(log_softmax(outputs)), outputs.shape[1]

@@ -1,0 +1,59 @@
+"""The mean squared error, where a few targets lie far from all the others."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxkan._arrays import Array, namespace
+from jaxkan._problems.losses.base import Rows, Scales
+from jaxkan._problems.losses.squared import Squared
+
+
+def _bulk(values: np.ndarray) -> np.ndarray:
+    """Each column's range (2, columns) but for five rows on each side. More than that may be a pattern."""
+    few = min(len(values) // 20, 5)
+    return np.partition(values, [few, -1 - few], axis=0)[[few, -1 - few]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tempered(Squared):
+    """A target that is further from the bulk than the bulk is wide counts by its relative error.
+
+    One wrong target would otherwise outweigh all the rest, and a network would grow a spike to reach
+    it. A far target that follows from the other rows is still fitted. `low` and `high` bound each
+    output's bulk.
+    """
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray) -> "Tempered":
+        """The bulk takes in the targets of rows whose inputs stand out too, since those explain them."""
+        (low, high), targets = _bulk(x), _bulk(y)
+        explained = y[((abs(x - (low + high) / 2) > high - low) & (high > low)).any(1)]
+        targets = np.concatenate([targets, explained])
+        return cls(tuple(targets.min(0).tolist()), tuple(targets.max(0).tolist()))
+
+    def shares(self, y: Array) -> Array:
+        """The factor on each target's error: 1, or for a far one a quarter of the width over its distance."""
+        xp, (low, high) = namespace(y), np.array([self.low, self.high], y.dtype)
+        distance = abs(y - (low + high) / 2)
+        far = (distance > 1.5 * (high - low)) & (high > low)
+        return xp.where(far, (high - low) / 4 / xp.where(far, distance, 1), 1)
+
+    def errors(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
+        return self.shares(y) ** 2 * (outputs - y) / unit
+
+    def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
+        return ((self.shares(y) * (outputs - y) / unit) ** 2).mean(1)
+
+    def reported(self, outputs: Array, y: Array, unit: Array) -> Array:
+        return Squared().per_row(outputs, y)
+
+    def gauss_newton(self, outputs: Array, y: Array, unit: Array = 1) -> tuple[Array, Array]:
+        return super().gauss_newton(outputs, y, unit / self.shares(y))
+
+    def scales(self, sample: Rows, outputs: int) -> Scales:
+        near = np.where(self.shares(sample.y) < 1, np.clip(sample.y, self.low, self.high), sample.y)
+        return super().scales(sample._replace(y=near), outputs)
