@@ -25,8 +25,8 @@ class Measure(NamedTuple):
     reported: float  # the same in the data's units, for the history
     scatter: float | None = None  # the mean squared residual, if the size of the noise is unknown
     price: float = 0.0  # the penalties that count when networks are compared
-    # From the inverse Hessian, how many times larger the squared residuals are on rows that are left out.
-    inflation: Callable[[np.ndarray], float] | None = None
+    # From a point and its inverse Hessian, how many times larger squared residuals are on rows left out.
+    inflation: Callable[[np.ndarray, np.ndarray], float] | None = None
 
 
 class Layout:

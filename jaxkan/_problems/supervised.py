@@ -93,7 +93,7 @@ class _Objective(Linearization):
     def measure(self, point: np.ndarray) -> Measure:
         found = self._problem.measure(self.unpack(point), self.outputs(point), self._problem.rows)
         noisy = (found.scatter or 0) > _NOISY
-        return found._replace(inflation=functools.partial(self.inflation, point) if noisy else None)
+        return found._replace(inflation=self.inflation if noisy else None)
 
     def extras(self, point: np.ndarray) -> None:
         """A table has no unknowns of its own."""

@@ -74,7 +74,7 @@ class Levenberg:
             fixed = np.flatnonzero(layout.fixed | (self.keep_unseen & (matrix.diagonal()[:size] == 0)))
             gradient[fixed] = total[fixed] = total[:, fixed] = matrix[fixed] = matrix[:, fixed] = 0
             total[fixed, fixed] = 1
-            last[:] = matrix, total, total.diagonal().copy()
+            last[:] = matrix, total, total.diagonal().copy(), point
             return gradient, total
 
         with marquardt.threads_for(size):
@@ -91,13 +91,13 @@ class Levenberg:
                 geometry=geometry,
             )
             measure, point = objective.measure(found.point), found.point[:size]
-            freedom = _degrees_of_freedom(*last) if np.isfinite(problem.count) else 0.0
+            freedom = _degrees_of_freedom(*last[:3]) if np.isfinite(problem.count) else 0.0
         state, share = state._replace(damping=min(max(found.damping, 1e-14), 1e-2)), freedom / problem.count
         left = max(1 - share, 1e-9)
         if measure.inflation and 0 < freedom < len(last[1]):
             # Noise that is greatest where rows are fewest is fitted more closely than the average shows.
             with marquardt.threads_for(size):
-                left = min(left, max(measure.inflation(np.linalg.inv(last[1])), 1) ** -0.5)
+                left = min(left, max(measure.inflation(last[3], np.linalg.inv(last[1])), 1) ** -0.5)
         # Akaike's criterion, or generalised cross-validation (Craven and Wahba 1979).
         cost = measure.loss + _CAUTION * share
         expected = cost if measure.scatter is None else measure.scatter / left ** (2 * _CAUTION)

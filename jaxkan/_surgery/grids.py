@@ -123,7 +123,7 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
 def knots_for(index: int, z: np.ndarray, grid: int, degree: int = 3) -> np.ndarray:
     """Knots for layer number `index`, whose input takes the values z.
 
-    Hidden values move with every step, and on knots that followed a skew closely their splines would be steep.
+    Hidden values move with every step, and knots that followed their skew would make the splines steep.
     """
     if index:
         return place_knots(z, grid, HIDDEN_MARGIN)
