@@ -154,6 +154,16 @@ class KANLayer(nnx.Module):
     def degree(self) -> int:
         return self.settings.degree
 
+    @property
+    def implementation(self) -> str:
+        """It can be set, for all layers of a model by `model.set_attributes(implementation="fused")`."""
+        return self.settings.implementation
+
+    @implementation.setter
+    def implementation(self, value: str) -> None:
+        old = self.settings
+        self.settings = Settings.of(old.degree, old.base, old.dtype, old.precision, value)
+
     def __call__(self, x: Any) -> jax.Array:
         """(..., in_features) to (..., out_features)."""
         return _call(to_network(self), x)

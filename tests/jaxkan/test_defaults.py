@@ -224,6 +224,15 @@ def test_initialisers_and_layers_without_a_bias():
         assert model.bias is None and r2(model, TEST, 1 + TEST[:, 0]) > 0.999
 
 
+def test_the_implementation_can_be_switched_and_survives_a_fit():
+    model = new(2, 2, 1)
+    model.set_attributes(implementation="xla")
+    model = jaxkan.fit(model, TEST, TEST[:, 0], steps=1).model
+    assert [layer.settings.implementation for layer in model.layers] == ["xla", "xla"]
+    with pytest.raises(ValueError, match="implementation"):
+        model.set_attributes(implementation="fast")
+
+
 def batches(sizes):
     x = table(sum(sizes))
     return [(part, wave(part)) for part in np.split(x, np.cumsum(sizes)[:-1])]
