@@ -198,11 +198,12 @@ class Counts:
         names = ("counts", "exposure", "accidentals", "accidental_errors")
         return dataclasses.replace(self, **{name: getattr(self, name) * factor for name in names})
 
-    def widths(self, tail: float, flicker: float = 0.0) -> Widths:
+    def widths(self, tail: float, flicker: float = 0.0, calibration: float | None = None) -> Widths:
         """Intervals on the estimates, each side of which fails with probability `tail`.
 
         Plain counts get exact intervals. Otherwise the intervals of independent counts add in quadrature
-        (Zou and Donner's MOVER), and calibration errors, which the counts share, add linearly.
+        (Zou and Donner's MOVER), and calibration errors, which the counts share, add linearly. Those are taken to
+        `calibration` standard errors, or else as far as the counts.
         """
         z, quantum = -special.ndtri(tail), self.quantum
         size = np.abs(self.counts)
@@ -215,10 +216,9 @@ class Counts:
         counted_apart = (self.accidentals > 0) & (self.accidental_errors == 0)
         background = quantum * np.array(_poisson(self.accidentals / quantum, tail)) * counted_apart
         down, up = np.sqrt(counted**2 + background[::-1] ** 2 + np.square(varied))
-        gain = np.expm1(z * self.exposure_errors)
-        return self._spread(
-            down, up, z * self.accidental_errors + gain * np.abs(self.counts - self.accidentals)
-        )
+        z = calibration or z
+        gain = np.expm1(z * self.exposure_errors) * np.abs(self.counts - self.accidentals)
+        return self._spread(down, up, z * self.accidental_errors + gain)
 
     def _spread(self, down: np.ndarray, up: np.ndarray, shared: np.ndarray) -> Widths:
         """Carry the widths of the counts over to the estimates."""

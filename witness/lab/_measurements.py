@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,13 @@ MAX_VALUE = 1e3
 MAX_COUNT = 1e15
 
 PerObservable = float | Mapping[str, float] | None
+
+
+class Ellipsoid(NamedTuple):
+    """Each true expectation lies within core_j + u_j radii_j of its estimate, where sum u_j^2 <= 1."""
+
+    core: np.ndarray
+    radii: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,6 +120,19 @@ class Measurements:
             widths = np.array(self.counts.widths(tail, flicker))
         # With no statistics, a value could be anywhere.
         return Widths(*np.where(self.bare, 1 + np.abs(self.estimates), widths + z * self.calibration))
+
+    def ellipsoid(self, confidence: float, flicker: float = 0.0) -> Ellipsoid:
+        """A joint region for projectors, whose counts are independent. Their noise adds in quadrature.
+
+        Each count is a quantile of a standard normal z_j, and its mean lies within Garwood's interval at
+        |z_j|. With probability `confidence`, sum z_j^2 <= R^2, the chi-square quantile (Scheffe's method).
+        The upper width is the greater and is convex in z, so its chord from 0 to R bounds both sides.
+        """
+        assert self.counts is not None
+        level, size = 1 - confidence, len(self.estimates)
+        z, radius = -special.ndtri(level / (2 * size)), np.sqrt(special.chdtri(size, level))
+        core, rim = (np.max(self.counts.widths(special.ndtr(-r), flicker, z), 0) for r in (0, radius))
+        return Ellipsoid(core + z * self.calibration, rim - core)
 
 
 def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerObservable) -> Measurements:

@@ -200,7 +200,8 @@ def _flicker(
         # A witness on projectors has at least four terms, whose widths add linearly and whose flicker adds
         # in quadrature. So half of `FLICKER` in each covers the whole of it.
         widths, reserve = (data.widths(confidence, flicker) for flicker in (stated or 0, FLICKER / 2))
-        return found._replace(widths=widths, reserve=reserve, assumptions=(*found.assumptions, steady))
+        assumptions = (*found.assumptions, steady)
+        return found._replace(widths=widths, flicker=stated or 0, reserve=reserve, assumptions=assumptions)
 
     def misfit(flicker: float) -> float:
         noise = np.sqrt(counts.variances + (flicker * counts.counts) ** 2)

@@ -1,8 +1,8 @@
 """From measurements to a verdict that holds.
 
-With the stated confidence the true expectations all lie within a box around their estimates, which is widened
-for each fault that the data shows. A verdict is a statement about every state in that box, so it holds
-although the witness is chosen from the same data.
+With the stated confidence the true expectations all lie within a region around their estimates. It is a box,
+widened for each fault that the data shows, or an ellipsoid for projectors that form no complete bases. A
+verdict is about every state in that region, so it holds although the witness is chosen from the same data.
 """
 
 import dataclasses
@@ -200,15 +200,23 @@ def _decide(data: Measurements, confidence: float) -> Verdict:
             return verdict("inconsistent", misses, advice=_CAUSES)
         faults.append(f"{misses.capitalize()}. The verdict allows twice that. {_CAUSES}")
         bounds = box(3, max(2 * excess, 2 * found.shift, _rounding(data) * data.exact))
+    radii, proof = 0 * down, fit
     if faults and not data.exact:
         least = found.reserve or found.widths
         bounds = np.minimum(bounds[0], found.low - least.down), np.maximum(bounds[1], found.high + least.up)
-        fit = closest(data, bounds, separable=True)
+        proof = fit = closest(data, bounds, separable=True)
+    elif not (data.normalised or data.exact) and fit.distance > 0:
+        # A witness on projectors has many terms, and a box would add all their widths. The ellipsoid
+        # replaces the box: to take the better of the two would spend the confidence twice.
+        core, radii = data.ellipsoid(confidence, found.flicker)
+        bounds, steps = (found.low - core, found.high + core), (radii, radii)
+        proof = closest(data, bounds, steps, separable=True, euclidean=True)
+        radii = radii * (1 + 2 * closest(data, bounds, steps, separable=False, euclidean=True).distance)
 
-    witness = verify(data, fit)
-    if witness and witness.worst(*bounds) < -TOLERANCE:
-        evidence = _evidence(data, witness, bounds)
-        if evidence["margin"] < _rounding(data):
+    witness = verify(data, proof)
+    if witness and (margin := -witness.worst(*bounds, radii)) > TOLERANCE:
+        evidence = _evidence(data, witness, margin)
+        if margin < _rounding(data):
             evidence["notes"] = (*data.notes, "If the values are rounded, their rounding exceeds the margin.")
         reason = "no separable state fits the data"
         if unphysical:
@@ -242,7 +250,7 @@ def _decide(data: Measurements, confidence: float) -> Verdict:
     else:
         reason = "a separable state fits the data, which does not show that the state is separable"
     advice = advise(data, fit.state, lead, faulty=bool(faults))
-    if found.flicker and not faults:
+    if found.flicker and not faults and data.counts and found.flicker != data.counts.flicker:
         advice["advice"] += (
             f" These counts cannot rule out a flicker of {found.flicker:.1%}, which is allowed for. "
             "More bases would bound it, or state it with --flicker."
@@ -265,12 +273,12 @@ def _transpose_range(data: Measurements, bounds: Pair) -> tuple[float, float]:
     return float(np.linalg.eigvalsh(np.tensordot(centre, TRANSPOSED, 1))[0] / 4), float(spread / 4)
 
 
-def _evidence(data: Measurements, witness: Witness, bounds: Pair) -> dict[str, Any]:
+def _evidence(data: Measurements, witness: Witness, margin: float) -> dict[str, Any]:
     coefficients = witness.coefficients(data)
     named = zip(("II", *OBSERVABLES), coefficients.tolist(), strict=True)
     return {
         "operator": np.tensordot(coefficients, BASIS, 1),
         "coefficients": {name: weight for name, weight in named if abs(weight) > 1e-15},
         "value": witness.worst(data.estimates, data.estimates),
-        "margin": -witness.worst(*bounds),
+        "margin": margin,
     }

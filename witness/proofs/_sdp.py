@@ -37,17 +37,26 @@ class Witness(NamedTuple):
     offset: float
     weights: np.ndarray
 
-    def worst(self, low: np.ndarray, high: np.ndarray) -> float:
-        """The largest expectation of W while those of the A_j lie between `low` and `high`."""
-        return self.offset + float(np.maximum(self.weights * low, self.weights * high).sum())
+    def worst(self, low: np.ndarray, high: np.ndarray, radii: np.ndarray | float = 0) -> float:
+        """The largest expectation of W while those of the A_j lie within `radii` of a box.
+
+        The box runs from `low` to `high`, and `radii` are the half-axes of an ellipsoid.
+        """
+        box = np.maximum(self.weights * low, self.weights * high).sum()
+        return self.offset + float(box + np.linalg.norm(self.weights * radii))
 
     def coefficients(self, data: Measurements) -> np.ndarray:
         """(16,) coefficients of W on the identity and the Paulis."""
         return self.weights @ data.operators + self.offset * np.eye(16)[0]
 
 
-def closest(data: Measurements, bounds: Pair, steps: Pair | None = None, *, separable: bool) -> Fit:
-    """Minimise d such that a state has bounds[0] - d steps[0] <= <A> <= bounds[1] + d steps[1]."""
+def closest(
+    data: Measurements, bounds: Pair, steps: Pair | None = None, *, separable: bool, euclidean: bool = False
+) -> Fit:
+    """Minimise d such that a state has bounds[0] - d steps[0] <= <A> <= bounds[1] + d steps[1].
+
+    If `euclidean`, each operator has its own d, and the length of their vector is minimised.
+    """
     import cvxpy as cp
 
     count = len(data.estimates)
@@ -55,7 +64,7 @@ def closest(data: Measurements, bounds: Pair, steps: Pair | None = None, *, sepa
     unit = max(down.max(), up.max())  # The solver wants numbers near 1.
     with _LOCK, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Solution may be inaccurate")  # `verify` does not trust it anyway.
-        problem, parameters, state = _program(count, data.normalised, separable)
+        problem, parameters, state = _program(count, data.normalised, separable, euclidean)
         for parameter, value in zip(
             parameters, (data.operators, *bounds, down / unit, up / unit), strict=True
         ):
@@ -76,19 +85,23 @@ def closest(data: Measurements, bounds: Pair, steps: Pair | None = None, *, sepa
 
 
 @functools.lru_cache(maxsize=128)
-def _program(count: int, normalised: bool, separable: bool) -> tuple[Any, list[Any], Any]:
+def _program(count: int, normalised: bool, separable: bool, euclidean: bool) -> tuple[Any, list[Any], Any]:
     import cvxpy as cp
 
     operators = cp.Parameter((count, 16))
     low, high, down, up = (cp.Parameter(count) for _ in range(4))
-    state, distance = cp.Variable(16), cp.Variable()
-    constraints = [operators @ state >= low - distance * down, operators @ state <= high + distance * up]
+    state, distance = cp.Variable(16), cp.Variable(count if euclidean else ())
+    constraints = [
+        operators @ state >= low - cp.multiply(distance, down),
+        operators @ state <= high + cp.multiply(distance, up),
+    ]
     for basis in (BASIS, TRANSPOSED) if separable else (BASIS,):
         real = np.block([[basis.real, -basis.imag], [basis.imag, basis.real]]).reshape(16, 64)
         constraints.append(cp.reshape(real.T @ state, (8, 8), order="C") >> 0)
     if normalised:
         constraints.append(state[0] == 1)
-    return cp.Problem(cp.Minimize(distance), constraints), [operators, low, high, down, up], state
+    objective = cp.Minimize(cp.norm(distance) if euclidean else distance)
+    return cp.Problem(objective, constraints), [operators, low, high, down, up], state
 
 
 def verify(data: Measurements, fit: Fit) -> Witness | None:
