@@ -22,6 +22,7 @@ WITH_ERRORS = [
     '{"XX": {"value": 0.91, "error": 0.02}, "zy": "-0.85 +/- 0.03"}',
     '{"title": "run", "values": {"XX": 0.91, "ZY": -0.85}, "errors": {"XX": 0.02, "ZY": 0.03}}',
     '[{"observable": "XX", "value": 0.91, "err": 0.02}, {"observable": "ZY", "value": -0.85, "err": 0.03}]',
+    '{"observable": "XX", "value": 0.91, "err": 0.02}\r\n{"observable": "ZY", "value": -0.85, "err": 0.03}\n',
     "setting,expectation,std_err\nZ0_3 * Z0_7→(1+0j)*X3X7,0.91,0.02\nZ0_3 * Z0_7→(1+0j)*Y7Z3,-0.85,0.03\n",
 ]
 WITH_SHOTS = [
@@ -180,6 +181,38 @@ def test_columns(read):
         read("id,setting,counts,gate\n" + body, columns="time=gait")
 
 
+@pytest.mark.parametrize("name", ["time", "error", "accidentals", "efficiency", "background"])
+def test_columns_never_drops_what_is_named_like_a_correction(read, name):
+    text = f"tag,pairs,{name}\nHH,90,2\nHV,10,1\n"
+    with pytest.raises(ValueError, match=f"'{name}'.*--columns ROLE={name}"):
+        read(text, columns="setting=tag,counts=pairs")
+    (data,) = read(text, columns=f"setting=tag,counts=pairs,ignore={name}")
+    assert f"Not used: '{name}' (by --columns)." in data.notes
+
+
+def test_columns_reaches_the_lines_above_the_header_and_reports_a_slip(read):
+    body = "setting,rate\nHH,45\nHV,5\nVH,0\nVV,0\n"
+    assert read("gate: 2 s\n" + body, columns="time=gate")[0].shots[0] == 100
+    assert read("window (ns): 3\n" + body, columns="ignore=window")[0].values["ZZ"] == pytest.approx(0.8)
+    with pytest.raises(ValueError, match="--columns names 'pair', but the file has 'tag', 'pairs'"):
+        read("tag,pairs\nall,5\n", columns="setting=tag,counts=pair")
+
+
+def test_a_stated_error_never_undercuts_the_noise_of_counted_events(read):
+    # XX + ZZ is 1.2, from 40 shots of each.
+    text = "basis,++,+-,-+,--\nXX,16,4,4,16\nZZ,16,4,4,16\n"
+    assert witness.certify(read(text, error=0.01)[0]).status == "undecided"
+    means = text.replace("16", "16.05")  # Means of many runs have only their own errors.
+    assert witness.certify(read(means, error=0.01)[0]).status == "entangled"
+
+
+def test_counts_in_scientific_notation_are_rounded(read):
+    text = "basis,++,+-,-+,--\nXX,3.8E+06,1.2E+06,1.2E+06,3.8E+06\nZZ,3.8E+06,1.3E+06,1.2E+06,3.7E+06\n"
+    verdict = witness.certify(read(text)[0])
+    assert verdict.status == "undecided" and "rounded to 100000" in str(verdict)
+    assert witness.certify(read(text.replace("E", "00000E"))[0]).status == "entangled"
+
+
 def test_qiskits_own_labels_are_told_from_ours_by_the_marginals():
     # Qubit 1 is 0 and qubit 0 is +. Qiskit writes qubit 0 on the right, in a label as in an outcome.
     certain = {"ZX": ["00"], "ZZ": ["00", "01"], "XX": ["00", "10"], "XZ": ["00", "01", "10", "11"]}
@@ -201,6 +234,8 @@ def test_a_pair_in_a_register(read):
     assert read(values, qubits="0,2")[0].values == {"ZY": 0.8}
     with pytest.raises(ValueError, match=r"three qubits.*--qubits"):
         read(values)
+    with pytest.raises(ValueError, match="--qubits names 3, but the last is 2"):
+        read(values, qubits="0,3")
 
 
 def test_matrices_workbooks_and_encodings(read, tmp_path):
@@ -215,6 +250,10 @@ def test_matrices_workbooks_and_encodings(read, tmp_path):
         assert {name: value for name, value in values.items() if value} == pytest.approx(
             {"ZI": 1, "IY": 1, "ZY": 1}
         )
+    np.save(tmp_path / "stack.npy", [rho, np.eye(4) / 4])
+    stack = witness.read_measurements(tmp_path / "stack.npy", shots=50)
+    assert [(data.name, data.shots[0]) for data in stack] == [("matrix 1", 50), ("matrix 2", 50)]
+    assert [data.values["ZY"] for data in stack] == pytest.approx([1, 0])
     book = openpyxl.Workbook()
     for page, value in ((book.active, 0.125), (book.create_sheet("later"), 0.25)):
         for row in (["observable", "value", "shots"], ["XX", value, 1000]):
@@ -289,6 +328,12 @@ def test_sweeps(read):
         ("plus\nsetting,value\nXX,1\nzero\nsetting,value\nZZ,1", "line 4: unknown label 'zero'"),
         ('{"HH": 5, "HV": 5, "eta": 0.7}', "key 'eta'"),
         ('{"XX": 0.5, "gains": [1, 0.7]}', "key 'gains'"),
+        ('{"XX": [0.52, 0.1], "ZZ": [0.52, 0.1]}', "a value and its error, or two states"),
+        ("HH,HV,DD,DA,tDD\n9,1,9,1,2", "key 'tDD'"),
+        ("XX,err,ZZ,err\n0.5,0.1,0.5,0.2", "rename one"),
+        ("time,setting,counts\n10:00,HH,5", "ignore=time"),
+        ("window (ns): 3\nsetting,counts\nHH,5", "singles1 and singles2.*ignore=window"),
+        ("1,0,0,0\n" * 8, r"shape \(8, 4\)"),
         ("alpha,beta,counts\n0,0.3927,5", "may be radians"),
         ("XX,0.9,0.01", "saw 'XX', '0.9', '0.01'. It needs a header"),
         ('{"XX": 0.9,\n"ZZ": }', "line 2: this is not valid JSON"),

@@ -57,6 +57,33 @@ def test_intervals_on_corrected_counts_cover(pairs, background):
     assert (missed <= stats.binom.isf(0.001, runs, 0.05)).all()
 
 
+@pytest.mark.parametrize("pairs", [3, 100, 10**5])
+def test_the_ellipsoid_covers_the_means_of_projectors(pairs):
+    rng, runs = np.random.default_rng(pairs), 300
+    data = witness.from_counts({a + b: 9 for a in "HVDR" for b in "HVDR"})
+    means, missed = pairs * np.linspace(0, 0.5, 16), 0
+    for _ in range(runs):
+        counts = dataclasses.replace(data.counts, counts=rng.poisson(means) * 1.0)
+        one = witness.Measurements.of(counts)
+        core, radii = one.ellipsoid(0.8)
+        misses = np.abs(one.estimates - counts.rows @ (means * counts.weights))
+        missed += np.linalg.norm(np.maximum(misses - core, 0) / radii) > 1
+    assert missed <= stats.binom.isf(0.001, runs, 0.2)
+    assert missed > 0.1 * runs or pairs < 10**5  # With many counts it is tight.
+
+
+def test_sixteen_projectors_need_few_pairs_and_survive_a_little_flicker(tmp_path):
+    for seed in range(5):
+        data = simulated("16 projectors", labs.werner(0.8), "few shots", seed, tmp_path, pairs=1200)
+        assert witness.certify(data).status == "entangled"
+    # A Werner state on the boundary, with DD counted while the source was 3% brighter.
+    shares = {"HH": 4, "VV": 4, "DD": 4 * 1.03, "RR": 2, "HV": 2, "VH": 2}
+    counts = {a + b: round(shares.get(a + b, 3) * 10**7) for a in "HVDR" for b in "HVDR"}
+    verdict = witness.certify(witness.from_counts(counts))
+    assert verdict.status == "undecided" and "--flicker" in verdict.advice
+    assert witness.certify(witness.from_counts(counts, flicker=0)).status == "entangled"
+
+
 def test_a_calibration_error_widens_the_intervals():
     counts = {name: {"00": 4000, "01": 1000, "10": 1000, "11": 4000} for name in ("XX", "ZZ")}
     for option, sure, unsure in (

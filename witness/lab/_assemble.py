@@ -27,25 +27,20 @@ def assemble(sheet: Sheet, qubits: tuple[int, ...], flip_r: bool) -> list[Measur
         for entry in entries:
             states[*name, preparation(entry.setting)].append(entry)
     if not states:
-        raise ValueError(
-            f"no measurements found under the names {quoted(*sorted(sheet.keys)) or 'given'}: say which hold "
-            "them with --columns setting=NAME,counts=NAME."
-        )
+        keys = quoted(*sheet.keys) or "the header"
+        seen = " ".join([f"no measurements found under {keys}.", *sheet.notes[:2]])
+        raise ValueError(f"{seen} Say which names hold them with --columns setting=NAME,counts=NAME.")
     if len(states) > MAX_STATES:
         raise ValueError(f"{len(states):,} states exceed the limit of {MAX_STATES:,}: split the file.")
-    marks = decimal_marks(field.text for field in sheet.fields if field.where != "options")
+    marks = decimal_marks(field.text for field in sheet.fields if not field.option)
     results = [_measurements(State(entries, sheet, marks, qubits, flip_r)) for entries in states.values()]
     notes = tuple(sheet.account(counted=any(data.counts for data in results)))
     # What all names share at the same place tells nothing apart, but a sweep keeps its parameters.
     shared = set.intersection(*(set(enumerate(name)) for name in states))
-    shared = {(k, part) for k, part in shared if not (sheet.sweep and re.search("=|^row ", part))}
-    names = [
-        ", ".join(part for k, part in enumerate(name) if part and (k, part) not in shared) for name in states
-    ]
+    shared = {(k, part) for k, part in shared if not (sheet.sweep and re.search("=|^row |^matrix ", part))}
+    names = [", ".join(part for k, part in enumerate(n) if part and (k, part) not in shared) for n in states]
     named = len(states) > 1 or sheet.sweep
-    return [
-        _noted(data, notes, name=name if named else None) for data, name in zip(results, names, strict=True)
-    ]
+    return [_noted(data, notes, name=n if named else None) for data, n in zip(results, names, strict=True)]
 
 
 def _noted(data: Measurements, notes: tuple[str, ...], **details: Any) -> Measurements:
@@ -53,41 +48,34 @@ def _noted(data: Measurements, notes: tuple[str, ...], **details: Any) -> Measur
     return dataclasses.replace(data, notes=(*notes, *data.notes), rival=rival, **details)
 
 
-def _is_value(entry: Entry, setting: Setting) -> bool:
-    """Whether the number is an expectation. Behind two angles, only its column's name can say so."""
+def _kind(entry: Entry, setting: Setting) -> str:
+    """What the number is. Behind two angles, only its column's name can say that it is an expectation."""
     named = ("visibility", "value") if ";" in entry.setting else ("visibility",)
-    return not entry.outcome and (not setting.projector or entry.number.name.role in named)
+    valued = not setting.projector or entry.number.name.role in named
+    return "outcomes" if entry.outcome else "values" if valued else "photon counts"
 
 
 def _measurements(state: State) -> Measurements:
-    kinds = [
-        (_is_value(e, setting), not e.outcome)
-        for e, setting in zip(state.entries, state.settings, strict=True)
-    ]
-    if len(set(kinds)) > 1:
-        odd = next(entry for entry, kind in zip(state.entries, kinds, strict=True) if kind != kinds[0])
-        raise ValueError(
-            f"{odd.number.where}: {odd.setting} mixes values, photon counts and outcomes: give one kind."
-        )
+    kind, *others = map(_kind, state.entries, state.settings)
+    for entry, other in zip(state.entries[1:], others, strict=True):
+        if other != kind:
+            raise ValueError(f"{entry.number.where}: {entry.setting} mixes {other} with {kind}: give one.")
     readout, errors = state.four("readout")
-    data = _values(state, readout) if kinds[0][0] else from_counted(state, readout)
+    data = _values(state, readout) if kind == "values" else from_counted(state, readout)
     if errors.any() and not data.determined[0]:
         raise ValueError("an uncertain readout error needs projectors that fix the total rate.")
     if readout.any() and not errors.any():
         state.assumptions.append("the stated readout errors")
     # An error e in a qubit's readout moves any expectation by at most 2 e.
     calibration = data.calibration + 2 * float(errors.max(1).sum())
-    return _noted(
-        data, tuple(state.reader.notes), calibration=calibration, assumptions=tuple(state.assumptions)
-    )
+    notes, assumptions = tuple(state.reader.notes), tuple(state.assumptions)
+    return _noted(data, notes, calibration=calibration, assumptions=assumptions)
 
 
 def _values(state: State, readout: np.ndarray) -> Measurements:
-    main = state.entries[0].number
+    main, label = state.entries[0].number, state.entries[0].setting
     if main.name.role not in (None, "value", "visibility") or main.name.per_second:
-        raise ValueError(
-            f"{main.where}: {main.source} of {state.entries[0].setting} need a column named outcome."
-        )
+        raise ValueError(f"{main.where}: {main.source} of {label} need a column named outcome.")
     values, errors = state.numbers([entry.number for entry in state.entries])
     axes = np.array([setting.axes for setting in state.settings], float)
     if main.name.role == "visibility":
@@ -95,20 +83,16 @@ def _values(state: State, readout: np.ndarray) -> Measurements:
     else:
         values = values * [setting.factor * setting.signs[0] * setting.signs[1] for setting in state.settings]
     keep = np.asarray(axes.any((1, 2)))
-    for entry, value, measured in zip(state.entries, values, keep, strict=True):
-        check_range(entry.number.where, entry.setting, value, -MAX_VALUE, MAX_VALUE)
-        if not measured and (abs(value - 1) > 1e-3 or not keep.any()):
-            raise ValueError(
-                f"{entry.number.where}: II is {value:g}, but it must be 1, beside other observables."
-            )
-        entry.number.used = bool(measured)
+    for (field, _, label, *_), value, kept in zip(state.entries, values.tolist(), keep.tolist(), strict=True):
+        field.used = kept
+        check_range(field.where, label, value, -MAX_VALUE, MAX_VALUE)
+        if not kept and (abs(value - 1) > 1e-3 or not keep.any()):
+            raise ValueError(f"{field.where}: II is {value:g}, but it must be 1, beside other observables.")
     state.keep(list(itertools.compress(state.entries, keep)))
-    errors, shots = (
-        np.maximum(errors[keep], state.beside("error", shares=True)[0][0]),
-        state.column("shots")[0],
-    )
+    errors = np.maximum(errors[keep], state.beside("error", shares=True)[0][0])
+    shots = state.column("shots")[0]
     check_range(main.where, "the largest error", errors.max(), 0, MAX_VALUE)
-    operators = product(misread(np.insert(axes, 0, ~axes.any(2), axis=-1), readout))[keep]
+    operators = product(misread(axes, readout))[keep]
     kinds = ["the shots"] * bool(shots.any()) + ["the errors, taken as Gaussian"] * bool(errors.any())
     state.note(f"Statistics: {'the wider of ' * (len(kinds) > 1)}{' and '.join(kinds) or 'none'}.")
     order = np.argsort(np.abs(operators[:, 1:]).argmax(1), kind="stable")
@@ -119,9 +103,7 @@ def _correlators(state: State, axes: np.ndarray, visibilities: np.ndarray) -> np
     """Visibilities with the signs of phi+. The bound |XX| + |YY| + |ZZ| <= 1 holds for any signs."""
     for entry, (first, second), value in zip(state.entries, np.abs(axes), visibilities, strict=True):
         if value < 0 or tuple(first) not in [AXES[name] for name in "XYZ"] or (first != second).any():
-            raise ValueError(
-                f"{entry.number.where}: a visibility is at least 0, and for the basis HV, DA or RL."
-            )
+            raise ValueError(f"{entry.number.where}: a visibility is at least 0, and for HV, DA or RL.")
     if len(np.unique(np.abs(axes), axis=0)) < len(axes):
         raise ValueError("two visibilities are for the same basis: keep one.")
     state.assumptions.append("visibilities of |same - different| / total in one basis on both sides")

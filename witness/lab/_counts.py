@@ -29,16 +29,15 @@ def product(factors: np.ndarray) -> np.ndarray:
     return factors[..., 0, _FACTORS[0]] * factors[..., 1, _FACTORS[1]]
 
 
-def misread(factors: np.ndarray, readout: np.ndarray) -> np.ndarray:
-    """The one-qubit operators (..., 2, 4) that are measured when outcomes are sometimes reported wrongly.
+def misread(axes: np.ndarray, readout: np.ndarray) -> np.ndarray:
+    """The operators (..., 2, 4) measured along `axes` (..., 2, 3), when outcomes are sometimes misreported.
 
     With `readout` (2, 2) holding p = P(- | +) and q = P(+ | -) for each qubit, a Pauli operator A becomes
     (1 - p - q) A + (q - p) I. Correcting the operator, not the counts, keeps their exact statistics.
     """
     p, q = readout.T
-    result = factors * (1 - p - q)[:, None]
-    result[..., 0] = factors[..., 0]
-    return result + np.linalg.norm(factors[..., 1:], axis=-1)[..., None] * np.outer(q - p, np.eye(4)[0])
+    identity = np.where(axes.any(-1), q - p, 1)  # No axis stands for the identity itself.
+    return np.concatenate([identity[..., None], axes * (1 - p - q)[:, None]], -1)
 
 
 def binomial(means: np.ndarray, shots: np.ndarray, tail: float) -> Widths:
@@ -107,29 +106,28 @@ class Counts:
         """(n,) a number for each distinct pair of settings."""
         return np.unique(self.sides, axis=0, return_inverse=True)[1]
 
-    @property
-    def port(self) -> np.ndarray:
-        """(n,) each count's place in `PORTS`."""
-        return (self.signs < 0) @ [2, 1]
+    @functools.cached_property
+    def outcome(self) -> np.ndarray:
+        """(n,) four times each count's basis, plus its place in `PORTS`."""
+        return 4 * self.basis + (self.signs < 0) @ [2, 1]
 
     @functools.cached_property
     def complete(self) -> bool:
         """Whether every basis has its four outcomes."""
-        return len(set(4 * self.basis + self.port)) == 4 * len(set(self.basis))
+        return len(set(self.outcome)) == 4 * len(set(self.basis))
 
     @functools.cached_property
     def projectors(self) -> np.ndarray:
         """(n, 16) the operator behind each count."""
-        paulis = misread(np.insert(self.axes, 0, 0, axis=-1), self.readout)
+        paulis = misread(self.axes, self.readout)
         ideal = product((np.eye(4)[0] + PORTS[..., None] * paulis[:, None]) / 2)
         mixing = np.eye(4) if self.crosstalk is None else self.crosstalk
-        return np.einsum("nl,nlk->nk", mixing[self.port], ideal)
+        return np.einsum("nl,nlk->nk", mixing[self.outcome % 4], ideal)
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
         """(n,) what one count adds to its outcome's signal. Repeats of an outcome pool their exposure."""
-        outcome = 4 * self.basis + self.port
-        pooled = np.bincount(outcome, self.exposure)[outcome]
+        pooled = np.bincount(self.outcome, self.exposure)[self.outcome]
         if self.complete:  # Equal exposures then leave the counts as they are.
             return (np.bincount(self.basis, self.exposure) / 4)[self.basis] / pooled
         # Separable states times any rate form a cone, so the rate needs no estimate. The scale only puts
@@ -151,7 +149,7 @@ class Counts:
             return groups == np.unique(groups)[:, None]
 
         if not self.complete:
-            return members(4 * self.basis + self.port) * 1.0
+            return members(self.outcome) * 1.0
         a, b = self.signs.T
         # A marginal pools its bases, unless crosstalk makes its operator depend on the other's setting.
         first, second = self.sides.T if self.crosstalk is None else (self.basis, self.basis)
@@ -162,7 +160,7 @@ class Counts:
     @property
     def operators(self) -> np.ndarray:
         """(m, 16) the operator behind each estimate."""
-        shares = self.rows / np.bincount(outcome := 4 * self.basis + self.port)[outcome]
+        shares = self.rows / np.bincount(self.outcome)[self.outcome]
         summed = shares @ self.projectors
         return (4 * summed / np.abs(shares).sum(1, keepdims=True) if self.complete else 2 * summed).round(14)
 
@@ -188,10 +186,12 @@ class Counts:
     def variances(self) -> np.ndarray:
         """(n,) the variance of each count less its accidentals. The added pair keeps it above 0."""
         counted = np.maximum(self.errors**2, self.quantum * np.maximum(self.counts, 0))
-        background = np.where(
-            self.accidental_errors, self.accidental_errors**2, self.quantum * self.accidentals
-        )
-        return counted + background + self.quantum**2
+        background = self.quantum * self.accidentals * (self.accidental_errors == 0)
+        return counted + background + self.accidental_errors**2 + self.quantum**2
+
+    def swapped(self) -> "Counts":
+        """The counts with the two outcomes of each shot exchanged."""
+        return dataclasses.replace(self, signs=self.signs[:, ::-1])
 
     def scaled(self, factor: float) -> "Counts":
         """The same rates, counted `factor` times as long."""
@@ -202,8 +202,8 @@ class Counts:
         """Intervals on the estimates, each side of which fails with probability `tail`.
 
         Plain counts get exact intervals. Otherwise the intervals of independent counts add in quadrature
-        (Zou and Donner's MOVER), and calibration errors, which the counts share, add linearly. Those are taken to
-        `calibration` standard errors, or else as far as the counts.
+        (Zou and Donner's MOVER), and calibration errors, which the counts share, add linearly.
+        Those are taken to `calibration` standard errors, or else as far as the counts.
         """
         z, quantum = -special.ndtri(tail), self.quantum
         size = np.abs(self.counts)

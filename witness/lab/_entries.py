@@ -12,14 +12,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from witness.lab._cells import is_number, quoted, text
-from witness.lab._names import LABELS, MEASURED, Columns, Name, is_label, letters, suspicious
+from witness.lab._names import (
+    CORRECTIONS,
+    LABELS,
+    MEASURED,
+    STATISTICS,
+    Columns,
+    Name,
+    is_label,
+    letters,
+    suspicious,
+)
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 200_000, 1000, 5_000_000
 
-# Ignoring these would leave the data uncorrected, or its statistics other than the user believes.
-_VITAL = ("efficiency", "accidentals", "readout", "intensity")
 _TWOFOLD = ("time", "intensity")
-_REPEATABLE = (None, "unknown", "ignore", "note", "state", "index")
+_IDLE = ("ignore", "note")
+_REPEATABLE = (None, "unknown", *_IDLE, "state", "index")
 _WHY = {
     "ignore": "by --columns",
     "note": "remarks, or steps towards the values",
@@ -41,6 +50,10 @@ class Field:
     used: bool = False
 
     @property
+    def option(self) -> bool:
+        return self.where == "options"
+
+    @property
     def percent(self) -> bool:
         return self.name.unit in ("%", "percent") or "%" in self.text
 
@@ -60,7 +73,8 @@ class Entry(NamedTuple):
 
     number: Field
     scope: Scope
-    setting: str
+    setting: str  # As written. Two angles, or two Bloch vectors, have a semicolon between them.
+    label: str  # The same without its decoration.
     outcome: str | None
 
     @property
@@ -70,7 +84,7 @@ class Entry(NamedTuple):
 
     def take(self, role: str) -> Field | None:
         """The most specific field of this role, which then counts as used."""
-        for setting in (letters(self.setting), None):
+        for setting in (self.label, None):
             for outcome in (self.outcome, None):
                 if field := self.scope.get((role, setting, outcome)):
                     field.used = True
@@ -108,8 +122,8 @@ def _scope(fields: list[Field]) -> Scope:
             field.name = field.name._replace(role="shots")
         key = ("value" if field.name.measured else field.name.role, *field.name[1:3])
         if key[0] not in _REPEATABLE and (other := scope.setdefault(key, field)) is not field:
-            both = quoted(other.source, field.source)
-            raise ValueError(f"{field.where}: {both} mean the same: pass --columns ignore={field.source}.")
+            remedy = "rename one" if other.source == field.source else f"pass --columns ignore={field.source}"
+            raise ValueError(f"{field.where}: {quoted(other.source, field.source)} mean the same: {remedy}.")
     return {key: field for key, field in scope.items() if field.text}
 
 
@@ -137,7 +151,7 @@ class Sheet:
         self.sweep = False  # Whether the file has one state a row.
         self.simultaneous = False  # Whether the file says that two detectors on each side counted together.
         self.crosstalk: Any = None
-        self.keys: set[str] = set()  # Every name seen, in lower case.
+        self.keys: dict[str, None] = {}  # Every name seen.
         self._seen: Counter[tuple[str, ...]] = Counter()
 
     def add_object(self, content: Mapping[Any, Any] | list[Any], state: tuple[str, ...] = ()) -> None:
@@ -180,18 +194,17 @@ class Sheet:
             start, below = len(self.fields), Place(scope, state + (title,) * bool(title), name, chosen)
             more = sum(self.add(one, below._replace(position=n * listed)) for n, one in enumerate(rows, 1))
             # Numbers under an unknown key are another state only if this object has none of its own.
-            stray = [
-                f for f in self.fields[start:] if is_number(f.text) and f.name.role not in ("note", "ignore")
-            ]
-            if title and stray and (numbers if more else not self.columns.roles):
-                raise _unknown(dataclasses.replace(stray[0], source=title))
+            numeric = (field for field in self.fields[start:] if title and is_number(field.text))
+            stray = next((field for field in numeric if field.name.role not in _IDLE), None)
+            if stray and (numbers if more else not self.columns.roles):
+                raise _unknown(dataclasses.replace(stray, source=title))
             found += more
         return found
 
     def _name(self, field: Field, wide: bool, labelled: bool, first: bool) -> str:
         """What the field adds to its state's name. It also settles what becomes of an unknown field."""
         role, unknown = field.name.role, not field.name.known
-        if unknown and not self.columns.roles and is_number(field.text) and suspicious(field.source):
+        if unknown and suspicious(field.source) and is_number(field.text):
             raise _unknown(field)
         # A sweep's parameter may be called p or alpha. A time or an intensity may be one, and correct it too.
         swept = role in (None, "index", *LABELS, *MEASURED, *_TWOFOLD) or (role == "note" and first)
@@ -212,40 +225,55 @@ class Sheet:
         if any(self.columns.meaning(key).measured for key in lists):  # They are a table's columns.
             if len({len(item) for item in lists.values()}) > 1:
                 raise ValueError(f"the lists {quoted(*lists)} differ in length, so they are no table.")
+            if all(len(item) == 2 and self.columns.meaning(key).setting for key, item in lists.items()):
+                raise ValueError(
+                    f"{quoted(*lists)} could hold a value and its error, or two states: write each as "
+                    '"0.9 +- 0.1", or add a list of names under "state".'
+                )
             rows = [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
             inner.append(_Inner("", outer, chosen, _objects(rows), True))
             row = Row(row.where, [(key, item) for key, item in row.items if key not in lists])
+        placed = row.where.startswith(("line", "entry", "row"))
         for key, item in row.items:
+            self.keys[key] = None
             own, named = self.columns.meaning(key), chosen or bool(self.columns.given(key))
-            if isinstance(item, Mapping) and own.role in (*LABELS, "state", "index"):
+            nested = not isinstance(item, str) and isinstance(item, Mapping) and own.role not in _IDLE
+            if nested and own.role in (*LABELS, "state", "index"):
                 own = Name()  # As in {"a": {...}, "b": {...}}, it only names what it holds.
             name = own.within(outer) if own.known else outer
-            self.keys.add(key.lower())
-            where = row.where if row.where.startswith(("line", "entry", "row")) else f"key {quoted(key)}"
-            # A named key that qualifies this object may lie a level down, as in {"meta": {"basis": "XX"}}.
-            given = [self.columns.given(text(one)) for one in item] if isinstance(item, Mapping) else []
-            lifted = any(given) and not any(one and one.measured for one in given) and "entry" in row.where
-            if isinstance(item, Mapping) and (lifted or (own.known and own.role not in ("ignore", "note"))):
-                self._flatten(
-                    Row(where, _items(item)), name, path or key * bool(own.role), named, fields, inner
-                )
-            elif isinstance(item, Mapping) and not own.known:
+            where = row.where if placed else f"key {quoted(key)}"
+            if nested and (own.known or ("entry" in row.where and self._qualifies(item))):
+                source = path or key * bool(own.role)
+                self._flatten(Row(where, _items(item)), name, source, named, fields, inner)
+            elif nested:
                 inner.append(_Inner(key, outer, named, [Row(where, _items(item))], False))
-            elif isinstance(item, list) and own.role not in ("ignore", "note") and (rows_ := _objects(item)):
-                inner.append(
-                    _Inner(key * (not own.known), name if name.measured else outer, named, rows_, True)
-                )
+            elif isinstance(item, list) and own.role not in _IDLE and (objects := _objects(item)):
+                title = key * (not own.known)
+                inner.append(_Inner(title, name if name.measured else outer, named, objects, True))
             else:
                 if not own.known:
                     name = Name("unknown" if outer.known or isinstance(item, list) else None, unit=own.unit)
-                name = Name("ignore") if not named and self.columns.leaves_out(name) else name
                 self.omits_zeros |= (own.outcome or "")[:1].isdigit() and not where.startswith("line")
                 cell = " ".join(map(text, item)) if isinstance(item, list) else text(item)
-                fields.append(Field(cell, name, path if path and own.known else key, where))
+                fields.append(field := Field(cell, name, path if path and own.known else key, where))
+                if self.columns.roles and not named and self.columns.leaves_out(name):
+                    # To drop a time could fake a proof, and so could subtracting accidentals twice.
+                    if name.role in {*CORRECTIONS, *STATISTICS} - self.columns.named and is_number(cell):
+                        raise _unknown(field, "--columns leaves out")
+                    field.name = Name("ignore")
+
+    def _qualifies(self, item: Mapping[Any, Any]) -> bool:
+        """Whether --columns finds only qualifiers in this inner object, as in {"meta": {"basis": "XX"}}."""
+        given = [name for key in item if (name := self.columns.given(text(key)))]
+        return bool(given) and not any(name.measured for name in given)
 
     def _enter(self, number: Field, scope: Scope, state: tuple[str, ...]) -> bool:
+        """Make the number an entry of its state, unless it is blank."""
+
         def cell(role: str) -> str:
-            return field.text if (field := Entry(number, scope, "", None).take(role)) else ""
+            if field := scope.get((role, None, None)):
+                field.used = True
+            return field.text if field else ""
 
         first, second = cell("first"), cell("second")
         setting = number.name.setting or cell("setting") or (first and second and f"{first};{second}")
@@ -253,12 +281,14 @@ class Sheet:
         outcome = number.name.outcome or cell("outcome") or None
         if not setting:
             raise ValueError(
-                f"{number.where}: {number.source} has no setting: fill it in, or pass --columns setting=NAME."
+                f"{number.where}: {number.source} has no setting: fill it in, or pass --columns setting=NAME "
+                f"with one of {quoted(*self.keys)}."
             )
         if not number.text and not outcome and (is_label(setting) or re.search(r"[;*]", setting)):
             self.skip(f"{quoted(setting)} at {number.where}", "it is blank")
             return False
-        self.states[state].append(Entry(number, scope, setting, outcome))
+        label = setting if ";" in setting else letters(setting)
+        self.states[state].append(Entry(number, scope, setting, label, outcome))
         return True
 
     def refuse_unknown(self) -> None:
@@ -286,21 +316,15 @@ class Sheet:
         for field in self.fields:
             role = field.name.role
             if field.used:
-                unit = f" in {field.name.unit}" * bool(field.name.unit)
+                unit = field.name.unit and f" in {field.name.unit.replace('mhz', 'MHz').replace('hz', 'Hz')}"
                 read[(role or "measurements").replace("_", " ") + unit][field.source] = None
             elif counted and not field.name.known and is_number(field.text):
                 raise _unknown(field)
-            elif field.text and role not in taken and (role in _VITAL or field.where == "options"):
-                remedy = (
-                    "leave it out" if field.where == "options" else f"pass --columns ignore={field.source}"
-                )
+            elif field.text and role not in taken and (role in CORRECTIONS or field.option):
+                remedy = f"pass --columns ignore={field.source}" if not field.option else "leave it out"
                 raise ValueError(f"{quoted(field.source)} does not apply to data of this kind: {remedy}.")
             elif field.text:
-                why = (
-                    "overridden, or for no row in use"
-                    if role in taken
-                    else "not needed for data of this kind"
-                )
+                why = "overridden, or for no row in use" if role in taken else "not needed for such data"
                 name = f"{field.source} at {field.where}" if field.source in partly else field.source
                 unused[why if field.name.measured else _WHY.get(role, why)][name] = None
         roles = "; ".join(f"{role} from {quoted(*names)}" for role, names in read.items())
@@ -308,20 +332,16 @@ class Sheet:
         return [f"Took {roles}."] * bool(roles) + left + self.notes[:100]
 
 
-def _unknown(field: Field) -> ValueError:
-    name = field.source or "''"
+def _unknown(field: Field, what: str = "unknown column or key") -> ValueError:
     where = "" if field.where.startswith("key") else f"{field.where}: "
     return ValueError(
-        f"{where}unknown column or key {quoted(field.source)}, which holds {quoted(field.text)}. "
-        f"It may be a correction, or tell states apart. Say what it is with --columns ROLE={name}, where "
-        "ROLE is such as counts, error, shots, time, efficiency, accidentals, "
-        "state or ignore."
+        f"{where}{what} {quoted(field.source)}, which holds {quoted(field.text)}. It may be a correction, or "
+        f"tell states apart. Say what it is with --columns ROLE={field.source or repr('')}, where ROLE is "
+        "such as counts, error, shots, time, efficiency, accidentals, state or ignore."
     )
 
 
 def check_size(rows: int, columns: int) -> None:
     """Refuse a table past the limits."""
     if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise ValueError(
-            f"the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells."
-        )
+        raise ValueError(f"the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns, {MAX_CELLS:,} cells.")

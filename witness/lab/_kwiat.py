@@ -19,6 +19,8 @@ MAX_CHARACTERS = 1_000_000
 
 _OUTCOMES = ("++", "+-", "-+", "--")
 _USED = ("tomoinput", "intensity", "efficiency", "window", "crosstalk", "doaccidentalcorrection")
+_KEYS = ("measurement_states", "data", "crosstalk", "n_detectors_per_qubit")
+_TABLES = ("relative_efficiency", "coincidence_window")  # By pair of detectors.
 
 
 def matches(content: str) -> bool:
@@ -29,9 +31,8 @@ def assignments(content: str) -> dict[str, ast.expr]:
     """What a data or conf file assigns, by name in lower case. Nothing is executed."""
     if len(content) > MAX_CHARACTERS:
         raise ValueError(f"a KwiatLab file may hold up to {MAX_CHARACTERS:,} characters.")
-    content = re.sub(
-        r"\bi([\d.]+)|([\d.]+)i\b", r"\1\2j", re.sub(r"(?m)^[ \t]+", "", content)
-    )  # The web's i0.7.
+    content = re.sub(r"(?m)^[ \t]+", "", content)
+    content = re.sub(r"\bi([\d.]+)|([\d.]+)i\b", r"\1\2j", content)  # Its web page writes i0.7.
     try:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(content).body
@@ -49,9 +50,7 @@ def assignments(content: str) -> dict[str, ast.expr]:
                         value = inner
                 found[name.lower().replace("_", "")] = value
             case _ if not isinstance(statement, ast.Import):
-                raise ValueError(
-                    f"line {statement.lineno}: expected an assignment; the file is never executed."
-                )
+                raise ValueError(f"line {statement.lineno}: expected an assignment; it is never executed.")
     return found
 
 
@@ -67,9 +66,7 @@ def read_matrix(settings: dict[str, Any], sheet: Sheet) -> None:
     """Add the counts of `settings["tomoinput"]`, with the corrections that the other settings give."""
     matrix = complex_array(settings["tomoinput"], "tomo_input")
     if matrix.ndim != 2 or matrix.shape[1] not in (8, 13) or matrix[:, :-4].imag.any():
-        raise ValueError(
-            f"tomo_input has shape {matrix.shape}, but a row holds 8 or 13 numbers, real but for the kets."
-        )
+        raise ValueError(f"tomo_input has shape {matrix.shape}: expected rows of 4 or 9 reals and two kets.")
     ports = 1 if matrix.shape[1] == 8 else 4
     intensity = _each(settings, "intensity", len(matrix), 1)
     efficiency, window = _each(settings, "efficiency", 4, 1), _each(settings, "window", 4, 0)
@@ -80,9 +77,7 @@ def read_matrix(settings: dict[str, Any], sheet: Sheet) -> None:
     if ports == 1 and "efficiency" in settings:
         sheet.skip("'efficiency'", "there is one pair of detectors")
     if len(set(intensity)) > 1 and len(set(matrix[:, 0])) > 1:
-        raise ValueError(
-            "both the times and intensity vary, and may stand for the same thing: make one constant."
-        )
+        raise ValueError("the times and intensity both vary, and may be the same thing: make one constant.")
     for n, row in enumerate(matrix):
         for k in range(ports):
             singles = row[[1, 2] if ports == 1 else [1 + k // 2, 3 + k % 2]].real
@@ -97,57 +92,32 @@ def read_matrix(settings: dict[str, Any], sheet: Sheet) -> None:
     _crosstalk(settings.get("crosstalk", 0), ports == 4, sheet)
     if others := [name for name in settings if name not in _USED]:
         sheet.skip(quoted(*others), "settings of KwiatLab's own fit")
-    sheet.notes.append(
-        f"KwiatLab's rows: time, singles, {ports} coincidence{'s' * (ports > 1)}, and two kets on H and V."
-    )
+    sheet.notes.append(f"KwiatLab's rows: time, singles, coincidences ({ports}), and two kets on H and V.")
 
 
 def read_json(content: dict[str, Any], sheet: Sheet) -> None:
     """Add the counts of KwiatLab's JSON: singles and coincidences behind named kets."""
-    kets = {
-        name: complex_array(ket, f"the state {name}") for name, ket in content["measurement_states"].items()
-    }
-    tables = {
-        name: complex_array(content.get(name, 0), name).real
-        for name in ("relative_efficiency", "coincidence_window")
-    }
+    kets = {name: complex_array(ket, quoted(name)) for name, ket in content["measurement_states"].items()}
+    efficiencies, windows = (complex_array(content.get(name, 0), name).real for name in _TABLES)
     sheet.simultaneous = text(content.get("n_detectors_per_qubit")) == "2"
     for n, entry in enumerate(content["data"], 1):
         cells, where = dict(entry), f"entry {n}"
-        counts, pair = (
-            complex_array(cells.pop("counts"), "counts").real,
-            np.array([kets[name] for name in cells.pop("basis")]),
-        )
+        counts = complex_array(cells.pop("counts"), "counts").real
+        pair = np.array([kets[name] for name in cells.pop("basis")])
         if counts.shape != (3,) or pair.shape != (2, 2):
-            raise ValueError(
-                f"{where}: expected two kets, two singles and their coincidences, as for two qubits."
-            )
-        detectors = tuple(
-            complex_array(cells.pop("detectors_used", [0, 1]), "detectors_used").real.astype(int)
-        )
-        efficiency, window = (
-            table[detectors] if table.size > 1 else table.sum() for table in tables.values()
-        )
-        cells |= {
-            "coincidences": counts[2],
-            "efficiency": efficiency if tables["relative_efficiency"].any() else None,
-        }
+            raise ValueError(f"{where}: expected two qubits' kets, their singles and their coincidences.")
+        used = tuple(complex_array(cells.pop("detectors_used", [0, 1]), "detectors_used").real.astype(int))
+        efficiency, window = (one[used] if one.size > 1 else one.sum() for one in (efficiencies, windows))
+        cells |= {"coincidences": counts[2], "efficiency": efficiency if efficiencies.any() else None}
         _add(sheet, where, pair, counts[:2], window, cells)
     _crosstalk(content.get("crosstalk", 0), sheet.simultaneous, sheet)
-    if others := sorted(
-        {*content} - {*tables, "measurement_states", "data", "crosstalk", "n_detectors_per_qubit"}
-    ):
-        if (
-            any(not name.startswith("n_") and re.search(r"\d", str(content[name])) for name in others)
-            and not sheet.columns.roles
-        ):
-            raise ValueError(
-                f"some of the keys {quoted(*others)} are not KwiatLab's: pass --columns ignore=NAME."
-            )
+    others = sorted({*content} - {*_TABLES, *_KEYS})
+    stray = [name for name in others if not name.startswith("n_") and re.search(r"\d", str(content[name]))]
+    if stray and not sheet.columns.roles:
+        raise ValueError(f"the key {quoted(stray[0])} is not KwiatLab's: pass --columns ignore={stray[0]}.")
+    if others:
         sheet.skip(quoted(*others), "the rows say what was measured")
-    sheet.skip(
-        "'detectors_used', and the tables' entries for other pairs", "they only look up efficiency and window"
-    )
+    sheet.skip("'detectors_used', and the tables' other entries", "they only look up efficiency and window")
 
 
 def _add(

@@ -151,13 +151,10 @@ def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerOb
 def _per_observable(what: str, given: Any, names: list[str], least: float, most: float) -> np.ndarray:
     if given is None:
         return np.zeros(len(names))
+    by_name = dict.fromkeys(names, given)
     if hasattr(given, "keys"):
         given = dict(given)
-        by_name = {
-            OBSERVABLES[index]: value for index, value in zip(columns(given), given.values(), strict=True)
-        }
-    else:
-        by_name = dict.fromkeys(names, given)
+        by_name = {OBSERVABLES[k]: value for k, value in zip(columns(given), given.values(), strict=True)}
     result = []
     for name in names:
         if name not in by_name:
@@ -166,9 +163,7 @@ def _per_observable(what: str, given: Any, names: list[str], least: float, most:
         if number.ndim or number.dtype.kind not in "iufc" or abs(number.imag) > 1e-6:
             raise ValueError(f"{what} for {name} is {by_name[name]!r}, but it must be one real number.")
         if not least <= number.real <= most:
-            raise ValueError(
-                f"{what} for {name} is {number}, but it must lie between {least:g} and {most:g}."
-            )
+            raise ValueError(f"{what} for {name} is {number}, but must lie between {least:g} and {most:g}.")
         result.append(float(number.real))
     return np.array(result)
 

@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from witness.lab._cells import quoted
 
@@ -51,6 +52,9 @@ _ROLE_OF = {
 }
 MEASURED = ("value", "counts", "rate", "probability", "visibility")
 LABELS = ("setting", "first", "second", "outcome")
+# Ignoring these would leave the data uncorrected. Ignoring the others would misstate its statistics.
+CORRECTIONS = ("efficiency", "accidentals", "readout", "intensity")
+STATISTICS = ("time", "shots", "error", "flicker", "accidentals_error", "efficiency_error")
 
 _RATES = {"hz": 1, "khz": 1e3, "mhz": 1e6, "cps": 1, "kcps": 1e3, "/s": 1, "1/s": 1, "s-1": 1, "persecond": 1}
 _SECONDS = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e-3, "us": 1e-6, "\u03bcs": 1e-6, "ns": 1e-9, "ps": 1e-12}
@@ -58,12 +62,7 @@ _SECONDS |= {"min": 60, "h": 3600}
 # A half-wave plate turns the polarisation by twice its own angle.
 _DEGREES = {"deg": 1, "degrees": 1, "°": 1, "rad": 180 / math.pi, "hwp": 2}
 _PLAIN = {"%": 0.01, "percent": 0.01, "counts": 1, "pairs": 1}
-_UNITS: dict[str | None, dict[str, float]] = {
-    "time": _SECONDS,
-    "window": _SECONDS,
-    "first": _DEGREES,
-    "second": _DEGREES,
-}
+_UNITS: dict[str | None, Any] = {"time": _SECONDS, "window": _SECONDS, "first": _DEGREES, "second": _DEGREES}
 _ANY_UNIT = {*_RATES, *_SECONDS, *_DEGREES, "%", "percent"} - {"h", "seconds"}
 
 _OUTCOME = r"[01]{2}|[-+]{2}|[pm]{2}|[-+]1,? ?[-+]1"
@@ -98,9 +97,8 @@ class Name(NamedTuple):
         """The unit, in seconds, degrees, hertz or plain numbers."""
         units = _UNITS.get(self.role, _RATES | _PLAIN)
         if self.unit and self.unit not in units:
-            raise ValueError(
-                f"{quoted(source)} has the unknown unit {self.unit!r}: expected {', '.join(units)}."
-            )
+            expected = ", ".join(units)
+            raise ValueError(f"{quoted(source)} has the unknown unit {self.unit!r}: expected {expected}.")
         return units.get(self.unit, 1)
 
 
@@ -134,10 +132,8 @@ def meaning(name: str) -> Name:
     if re.fullmatch(r"[\d ]+|0x[\da-fA-F]+", name):
         return Name(outcome=name)
     unit = ""
-    if match := re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]", name):
-        name, unit = (
-            (name, "") if is_label(match[2]) else (match[1], re.sub(r"[\s^]|^-$", "", match[2].lower()))
-        )
+    if (match := re.fullmatch(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]", name)) and not is_label(match[2]):
+        name, unit = match[1], re.sub(r"[\s^]|^-$", "", match[2].lower())
     elif (match := re.fullmatch(r"(?i)(.*?)[ _]*(/ ?s|per[ _]s\w*|%|(?<![^ _])[^\W_]+)", name)) and (
         word := re.sub(r"(/ ?|per.)s.*", "/s", match[2].lower())
     ) in _ANY_UNIT:
@@ -158,10 +154,11 @@ def meaning(name: str) -> Name:
     return Name("counts" if photons else role, letters(labels[0]), unit=unit)
 
 
+@functools.lru_cache(maxsize=4096)
 def suspicious(name: str) -> bool:
     """Whether an unknown name may be a mistyped label, or stand for statistics, a unit or a correction."""
     hints = r"err|shot|std|sigma|uncert|varian|effic|accid|backgr|dark|readout|expos|integrat|dwell|subtract"
-    labels = rf"^([XYZ][A-Z]|[A-Z][XYZ])$|(^|[\W_])([XYZ]{{2}}|[{PHOTONS}]{{2}})([\W_]|$)"
+    labels = rf"^([XYZ][A-Z]|[A-Z][XYZ])$|(?<![A-Z])([XYZ]{{2}}|[{PHOTONS}]{{2}})(?![A-Z])"
     return bool(re.search(hints, name.lower()) or re.search(labels, name))
 
 
@@ -191,6 +188,13 @@ class Columns:
 
     def meaning(self, name: str) -> Name:
         return self.given(name) or meaning(name)
+
+    def check(self, names: Collection[str]) -> None:
+        """Refuse a description that names something which is not among the file's `names`."""
+        seen = {given[:3] for name in names if (given := self.given(name))}
+        for name, role in self.roles.items():
+            if role.role != "ignore" and role[:3] not in seen:
+                raise ValueError(f"--columns names {quoted(name)}, but the file has {quoted(*names)}.")
 
     def leaves_out(self, name: Name) -> bool:
         """Whether a column that the user did not name is ignored. Labels are kept unless others are named."""

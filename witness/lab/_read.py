@@ -1,7 +1,6 @@
 """The two ways in: a file, or counts in Python."""
 
 import contextlib
-import dataclasses
 import io
 import os
 import re
@@ -13,9 +12,9 @@ import numpy as np
 
 from witness.lab import _json, _kwiat, _table
 from witness.lab._assemble import MAX_STATES, assemble
-from witness.lab._cells import check_range, is_number, number, quoted, text
+from witness.lab._cells import check_range, quoted, text
 from witness.lab._entries import Field, Sheet
-from witness.lab._measurements import Measurements, from_values, values_of
+from witness.lab._measurements import Measurements, values_of
 from witness.lab._names import Columns, Name
 
 MAX_BYTES = 20_000_000
@@ -65,59 +64,42 @@ def read_measurements(
     Returns:
         One `Measurements` per state.
     """
-    sheet = _sheet(
-        columns,
-        shots=shots,
-        error=error,
-        exposure=exposure,
-        bit_order=bit_order,
-        flicker=flicker,
-        accidentals=accidentals,
-        window=window,
-        efficiency=efficiency,
-        readout=readout,
-    )
+    statistics = {"shots": shots, "error": error, "exposure": exposure, "flicker": flicker}
+    corrections = {"accidentals": accidentals, "window": window, "efficiency": efficiency, "readout": readout}
+    sheet = _sheet(columns, bit_order=bit_order, **statistics, **corrections)
     pair, content = _pair(qubits), _bytes(Path(path))
     with _named(f"{path}: "):
-        found = _read(content, sheet)
-        if isinstance(found, dict):
-            _kwiat.read_matrix(_conf(Path(path), conf, sheet) | found, sheet)
+        if assigned := _read(content, sheet):
+            _kwiat.read_matrix(_conf(Path(path), conf, sheet) | assigned, sheet)
         elif conf:
             raise ValueError("--conf goes with KwiatLab's matrix, and this file is none.")
-        elif found is not None:
-            return _matrices(found, sheet, pair)
-        seen = {given[:3] for key in sheet.keys if (given := sheet.columns.given(key))}
-        for name, role in sheet.columns.roles.items():
-            if role.role != "ignore" and role[:3] not in seen:
-                raise ValueError(
-                    f"--columns names {quoted(name)}, but the file has {quoted(*sorted(sheet.keys))}."
-                )
+        sheet.columns.check(sheet.keys)
         return assemble(sheet, pair, flip_r)
 
 
-def _read(content: bytes, sheet: Sheet) -> np.ndarray | dict[str, Any] | None:
-    """Add a file's entries to the sheet, or return its density matrices or KwiatLab's assignments."""
+def _read(content: bytes, sheet: Sheet) -> dict[str, Any] | None:
+    """Add a file's entries to the sheet. KwiatLab's assignments need its conf file, so they are returned."""
+    pages: dict[str, list[_table.Line]] = {}
     if content.startswith(b"\x93NUMPY"):
-        return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    if content.startswith(b"PK\x03\x04"):
-        pages = _table.from_workbook(content)
+        _add_matrices(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False), sheet)
+    elif content.startswith(b"PK\x03\x04"):
+        pages = _table.from_workbook(content, sheet)
     elif _json.matches(words := _decode(content)):
         pages = _from_json(_json.load(words), sheet)
     elif _kwiat.matches(words):
         return _kwiat.assignments(words)
     else:
         pages = {"": _table.from_text(words, sheet.columns)}
-    for title, rows in list(pages.items()) * (len(pages) > 1):
-        numeric = any(is_number(cell) for row in rows for cell in row.cells)
-        if not numeric or sheet.columns.given(title) == Name("ignore"):
-            sheet.skip(f"sheet {quoted(title)}", "by --columns" if numeric else "it holds no numbers")
-            del pages[title]
     for title, rows in pages.items():
-        with _named(f"sheet {quoted(title)}, which --columns ignore={title} would skip: " * (len(pages) > 1)):
-            if len(pages) == 1 and (numbers := _table.bare_numbers(rows, sheet)) is not None:
-                state = numbers.shape[1] == 4 or (len(numbers) == 8 and abs(np.trace(numbers) - 1) < 0.1)
-                return numbers if state else {"tomoinput": numbers}
-            _table.read(rows, sheet, (title,) * (len(pages) > 1))
+        if len(pages) > 1:
+            with _named(f"sheet {quoted(title)}, which --columns ignore={title} would skip: "):
+                _table.read(rows, sheet, (title,))
+        elif (numbers := _table.bare_numbers(rows, sheet)) is None:
+            _table.read(rows, sheet)
+        elif numbers.shape[1] == 4 or (len(numbers) == 8 and abs(np.trace(numbers) - 1) < 0.1):
+            _add_matrices(numbers, sheet)
+        else:
+            return {"tomoinput": numbers}
     return None
 
 
@@ -152,21 +134,12 @@ def from_counts(
         >>> from_counts({"ZX": {"10": 100}}, bit_order="right").values
         {'ZX': -1.0, 'ZI': 1.0, 'IX': -1.0}
     """
-    sheet = _sheet(
-        None,
-        exposure=exposure,
-        bit_order=bit_order,
-        flicker=flicker,
-        accidentals=accidentals,
-        efficiency=efficiency,
-        readout=readout,
-    )
+    corrections = {"accidentals": accidentals, "efficiency": efficiency, "readout": readout}
+    sheet = _sheet(None, exposure=exposure, bit_order=bit_order, flicker=flicker, **corrections)
     sheet.add_object(counts)
     data, *others = assemble(sheet, _pair(qubits), flip_r)
     if data.counts is None or others:
-        raise ValueError(
-            "counts must hold the outcomes of each Pauli setting, for one state. For values, call certify."
-        )
+        raise ValueError("counts must hold the outcomes of one state's settings. For values, call certify.")
     return data
 
 
@@ -185,11 +158,11 @@ def _sheet(columns: str | Mapping[str, str] | None, **options: Any) -> Sheet:
 
 def _pair(qubits: str | Sequence[int] | None) -> tuple[int, ...]:
     given = qubits if isinstance(qubits, str) else ",".join(map(str, () if qubits is None else qubits))
-    if given and (
-        not (match := re.fullmatch(r" *(\d{1,4}) *, *(\d{1,4}) *", given)) or int(match[1]) == int(match[2])
-    ):
+    match = re.fullmatch(r" *(\d{1,4}) *, *(\d{1,4}) *", given)
+    pair = tuple(map(int, match.groups())) if match else ()
+    if given and len(set(pair)) < 2:
         raise ValueError(f"qubits is {quoted(given)}, but it must be two different numbers, such as 1,3.")
-    return tuple(map(int, given.split(","))) if given else ()
+    return pair
 
 
 @contextlib.contextmanager
@@ -232,22 +205,13 @@ def _from_json(content: Any, sheet: Sheet) -> dict[str, list[_table.Line]]:
     return {}
 
 
-def _matrices(array: np.ndarray, sheet: Sheet, pair: tuple[int, ...]) -> list[Measurements]:
-    """A density matrix or a ket, or a stack of matrices as a sweep."""
-    given = {field.name.role: field for field in sheet.fields}
-    if pair or sheet.columns.roles or set(given) - {"shots", "error"}:
-        raise ValueError("a density matrix is of two qubits, and takes only --shots, --error or --exact.")
-    if array.ndim == 3:
-        check_range("the stack", "the number of matrices", len(array), 1, MAX_STATES)
-    shots, error = (
-        number(given[role].text, role, {"."}) if role in given else None for role in ("shots", "error")
-    )
-    notes = (
-        "Took a density matrix in the basis 00, 01, 10, 11. Shots or an error apply to each Pauli value.",
-        *sheet.notes,
-    )
-    states = {f"matrix {n}": one for n, one in enumerate(array, 1)} if array.ndim == 3 else {None: array}
-    return [
-        dataclasses.replace(from_values(values_of(one), shots, error), name=name, notes=notes)
-        for name, one in states.items()
-    ]
+def _add_matrices(array: np.ndarray, sheet: Sheet) -> None:
+    """Add the Pauli values of a density matrix or a ket, or of a stack of matrices as a sweep."""
+    if array.shape[-2:] not in ((4, 4), (4, 1), (4,), (15,)):
+        raise ValueError(f"the numbers have shape {array.shape}, but a state of two qubits is a 4x4 matrix.")
+    sheet.notes.append("The values are those of a density matrix in the basis 00, 01, 10, 11.")
+    sheet.sweep = array.ndim == 3
+    stack = array if sheet.sweep else array[None]
+    check_range("the stack", "the number of matrices", len(stack), 1, MAX_STATES)
+    for n, matrix in enumerate(stack, 1):
+        sheet.add_object(values_of(matrix), (f"matrix {n}",))

@@ -5,7 +5,6 @@ Three faults break these rules, and each is allowed for in its own shape: unequa
 flickers from count to count, and a state that changes from setting to setting.
 """
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,9 @@ from witness.lab._measurements import Measurements
 # The flicker that is allowed for where too few counts repeat each other to bound it. It is generous for a
 # laser-pumped source, and the verdict names it.
 FLICKER = 0.1
+# Where no count repeats another, that much would leave nothing provable, and a steady source is assumed. A
+# good laser still varies by a percent or two, so a proof from such projectors must survive this much.
+_LEAST_FLICKER = 0.02
 # The logarithm of the ratio of two efficiencies is seldom beyond this. It only steadies the fit.
 _IMBALANCE = 0.7
 # A detector at under 30% of its partner is no likelier than any other cause.
@@ -33,7 +35,7 @@ class Region(NamedTuple):
         widths: The noise on top of that range, with any flicker.
         shift: The largest disagreement among marginals that those do not explain.
         excess: The part of `shift` that is beyond its own noise.
-        flicker: The flicker that `widths` allows for.
+        flicker: The flicker that a proof of entanglement allows for.
         reserve: The least widths once any fault shows, where too little repeats to tell its size.
         faults: A sentence for each test that failed.
         assumptions: What the data has too little redundancy to test.
@@ -49,6 +51,9 @@ class Region(NamedTuple):
     faults: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
+    def assuming(self, *more: str) -> "Region":
+        return self._replace(assumptions=(*self.assumptions, *more))
+
 
 class _Marginals:
     """Each qubit's marginal in each complete basis, as a function of the detectors' imbalance.
@@ -57,7 +62,7 @@ class _Marginals:
     """
 
     def __init__(self, counts: Counts) -> None:
-        outcome = 4 * counts.basis + counts.port
+        outcome = counts.outcome
         signal = np.bincount(outcome, counts.signal).reshape(-1, 4)
         live = signal.sum(1) > 0
         self.signal = signal[live]
@@ -73,9 +78,8 @@ class _Marginals:
         totals = np.maximum(signal.sum(1, keepdims=True), 1e-3 * np.abs(signal).sum(1, keepdims=True))
         means = signal @ PORTS / totals
         shots = np.repeat(totals**2 / variances.sum(1, keepdims=True), 2, 1)
-        pooled = np.bincount(self.groups.ravel(), (shots * means).ravel()) / np.bincount(
-            self.groups.ravel(), shots.ravel()
-        )
+        groups = self.groups.ravel()
+        pooled = np.bincount(groups, (shots * means).ravel()) / np.bincount(groups, shots.ravel())
         centres = pooled[self.groups] * bool(self.spare)
         # The binomial variance is the sound one for a few counts, and the propagated one with a background.
         propagated = (variances[..., None] * (PORTS - centres[:, None]) ** 2).sum(1) / totals**2
@@ -86,17 +90,8 @@ class _Marginals:
 
     def fit(self) -> optimize.OptimizeResult:
         """The imbalance that explains the marginals best. Twice its `cost` is the chi-square that is left."""
-        return optimize.least_squares(
-            lambda x: np.append(self.scores(x), x / _IMBALANCE),
-            np.zeros(2),
-            bounds=(-_WORST, _WORST),
-            xtol=1e-5,
-        )
-
-
-def _swapped(counts: Counts) -> Counts:
-    """The counts with the two outcomes of each shot exchanged."""
-    return dataclasses.replace(counts, signs=counts.signs[:, ::-1])
+        limits = {"bounds": (-_WORST, _WORST), "xtol": 1e-5}
+        return optimize.least_squares(lambda x: np.append(self.scores(x), x / _IMBALANCE), [0, 0], **limits)
 
 
 def refutes(counts: Counts, other: Counts) -> bool:
@@ -115,22 +110,16 @@ def region(data: Measurements, confidence: float) -> Region:
         return plain
     if counts is None:
         corrected = not np.allclose(np.linalg.norm(data.operators, axis=1), 1)  # Readout error shrinks them.
-        return plain._replace(
-            assumptions=("equal detectors", *["unbiased readout"] * (not corrected), "a steady source")
-        )
+        return plain.assuming("equal detectors", *["unbiased readout"] * (not corrected), "a steady source")
     found, imbalance = _detectors(counts, plain, level)
     if counts.complete and counts.simultaneous:
-        found = _settings(counts, found, imbalance, level)
-        if _Marginals(counts).spare:
-            return found
-        # The fault could then be that the outcomes were counted in turn after all.
-        return found._replace(reserve=data.widths(confidence, FLICKER))
+        return _settings(data, counts, found, imbalance, confidence)
     return _flicker(data, counts, found, imbalance, confidence)
 
 
 def _detectors(counts: Counts, found: Region, level: float) -> tuple[Region, np.ndarray]:
     """If unequal detectors explain the marginals, cover every imbalance that does, and equal ones too."""
-    assumed = found._replace(assumptions=("equal detectors",))
+    assumed = found.assuming("equal detectors")
     if not counts.complete:
         return assumed, np.zeros(2)
     marginals, threshold = _Marginals(counts), special.chdtri(2, level)
@@ -149,37 +138,34 @@ def _detectors(counts: Counts, found: Region, level: float) -> tuple[Region, np.
     limit = np.maximum(np.abs(fit.x), _IMBALANCE)
     rim = np.clip(fit.x + (ellipse @ [np.cos(angles), np.sin(angles)]).T, -limit, limit)
     estimates = [counts.estimates(np.exp(counts.signs @ x / 2)) for x in (np.zeros(2), fit.x, *rim)]
-    seen = (
-        "A qubit's marginals depend on the other's setting" if marginals.spare else "The marginals are biased"
-    )
+    seen = "depend on the other qubit's setting" if marginals.spare else "are biased"
     fault = (
-        f"{seen}, as with unequal detectors: the - detectors would count {np.exp(-fit.x[0]):.0%} and "
-        f"{np.exp(-fit.x[1]):.0%} of what the + detectors do. The verdict covers that; --efficiency "
-        "would correct it."
+        f"The marginals {seen}, as with unequal detectors: the - detectors would count "
+        f"{np.exp(-fit.x[0]):.0%} and {np.exp(-fit.x[1]):.0%} of what the + detectors do. The verdict "
+        "covers that; --efficiency would correct it."
     )
     return unchanged._replace(low=np.min(estimates, 0), high=np.max(estimates, 0), faults=(fault,)), fit.x
 
 
-def _settings(counts: Counts, found: Region, imbalance: np.ndarray, level: float) -> Region:
+def _settings(
+    data: Measurements, counts: Counts, found: Region, imbalance: np.ndarray, confidence: float
+) -> Region:
     """Marginals that still disagree show that the state, or the analysers, changed between settings."""
-    marginals = _Marginals(counts)
-    untested = ["unbiased readout"] * (not counts.readout.any()) + [
-        "a steady state",
-        "outcomes counted together",
-    ] * (not marginals.spare)
-    found = found._replace(assumptions=(*found.assumptions, *untested))
+    marginals, level = _Marginals(counts), 1 - confidence
+    found = found if counts.readout.any() else found.assuming("unbiased readout")
+    if not marginals.spare:  # A fault could then be that the outcomes were counted in turn after all.
+        found = found.assuming("a steady state", "outcomes counted together")
+        return found._replace(reserve=data.widths(confidence, FLICKER))
     deviations, noise = marginals.deviations(imbalance)
-    if not marginals.spare or np.sum((deviations / noise) ** 2) < special.chdtri(marginals.spare, level):
+    if np.sum((deviations / noise) ** 2) < special.chdtri(marginals.spare, level):
         return found
     # One standard error is taken off, so that a setting with few shots does not set the size.
     shift = float(np.max(np.abs(deviations) - noise, initial=0))
     excess = float(np.max(np.abs(deviations) + special.ndtri(level / noise.size) * noise, initial=0))
     cause = "drift between settings, or analysers that are not what their labels say"
-    if refutes(_swapped(counts), counts):
+    if refutes(counts.swapped(), counts):
         cause, found = "swapped bits: with the other --bit-order they agree", found._replace(faults=())
-    fault = (
-        f"A qubit's marginals differ by {shift:.2g} with the other's setting. The likely cause is {cause}."
-    )
+    fault = f"A qubit's marginals differ by {shift:.2g} with the other's setting, probably from {cause}."
     return found._replace(shift=shift, excess=excess, faults=(*found.faults, fault))
 
 
@@ -196,19 +182,16 @@ def _flicker(
     spare = len(exposure) - np.linalg.matrix_rank(counts.projectors, rtol=1e-3)
     stated, level = counts.flicker, 1 - confidence
     if not spare:
-        steady = f"a source steady to {100 * stated:.2g}%" if stated else "a steady source"
         # A witness on projectors has at least four terms, whose widths add linearly and whose flicker adds
         # in quadrature. So half of `FLICKER` in each covers the whole of it.
         widths, reserve = (data.widths(confidence, flicker) for flicker in (stated or 0, FLICKER / 2))
-        assumptions = (*found.assumptions, steady)
-        return found._replace(widths=widths, flicker=stated or 0, reserve=reserve, assumptions=assumptions)
+        flicker = _LEAST_FLICKER if stated is None and not counts.complete else stated or 0
+        return found._replace(widths=widths, flicker=flicker, reserve=reserve).assuming(_steady(stated))
 
     def misfit(flicker: float) -> float:
         noise = np.sqrt(counts.variances + (flicker * counts.counts) ** 2)
-        design, target = (
-            counts.projectors * (exposure / noise)[:, None],
-            (counts.counts - counts.accidentals) / noise,
-        )
+        design = counts.projectors * (exposure / noise)[:, None]
+        target = (counts.counts - counts.accidentals) / noise
         return float(np.sum((design @ np.linalg.lstsq(design, target, rcond=1e-9)[0] - target) ** 2))
 
     def flicker_at(chi_square: float) -> float:
@@ -219,16 +202,13 @@ def _flicker(
     # A fitted imbalance has used up two degrees of freedom.
     spare = max(spare - 2 * imbalance.any(), 1)
     tail = level / (2 * len(data.estimates))
-    seen, bound = (
-        flicker_at(spare),
-        flicker_at(spare * (special.ndtri(tail) / special.stdtrit(spare, tail)) ** 2),
-    )
+    seen = flicker_at(spare)
+    bound = flicker_at(spare * (special.ndtri(tail) / special.stdtrit(spare, tail)) ** 2)
     failed = misfit(stated or 0) > special.chdtri(spare, level)
     cap = FLICKER if stated is None or failed else stated
     flicker = max(min(bound, cap), stated or 0, seen if failed else 0)
     if flicker < bound:
-        steady = f"a source steady to {100 * flicker:.2g}%" if flicker else "a steady source"
-        found = found._replace(assumptions=(*found.assumptions, steady))
+        found = found.assuming(_steady(flicker))
     if failed:
         fault = (
             f"The totals and marginals of the bases disagree, as if each count were off by {seen:.1%}. "
@@ -237,3 +217,7 @@ def _flicker(
         )
         found = found._replace(faults=(*found.faults, fault))
     return found._replace(widths=data.widths(confidence, flicker), flicker=flicker)
+
+
+def _steady(flicker: float | None) -> str:
+    return f"a source steady to {100 * flicker:.2g}%" if flicker else "a steady source"

@@ -8,15 +8,15 @@ import numpy as np
 
 from witness.lab._cells import number, quoted
 from witness.lab._entries import Entry
-from witness.lab._names import PHOTONS, is_label, letters
+from witness.lab._names import PHOTONS, is_label
 
 # A Bloch vector; zero stands for the identity.
 Axis = tuple[float, ...]
 AXES: dict[str, Axis] = {"I": (0, 0, 0), "X": (1, 0, 0), "Y": (0, 1, 0), "Z": (0, 0, 1)}
 
 _SIDES = ("first", "second")
-_ORDERS = {"left": "left", "big": "left", "right": "right", "little": "right", "qiskit": "qiskit"}
-_PYQUIL = re.compile(r"(?i)(?:(.*)(?:→|->))?\s*\((-?)1(?:\.0)?[-+]0j\)\s*\*\s*((?:[XYZ]\d{1,4})+|I)")
+_LETTERS = re.compile("[IXYZ]{2,}")
+_PYQUIL = re.compile(r"(?i)(?:(.{0,500})(?:→|->))? ?\((-?)1(?:\.0)?[-+]0j\)\s*\*\s*((?:[XYZ]\d{1,4})+|I)")
 
 
 class Setting(NamedTuple):
@@ -29,14 +29,14 @@ class Setting(NamedTuple):
 
 
 def bit_order(name: str) -> str:
-    if not (order := _ORDERS.get(name.lower().removesuffix("endian").rstrip("-_ "))):
+    if (order := name.lower()) not in ("left", "right", "qiskit"):
         raise ValueError(f"the bit order is {quoted(name)}, but it must be left, right or qiskit.")
     return order
 
 
 def preparation(label: str) -> str:
     """The input state of a pyQuil setting such as "Z0_0 * Z0_1→(1+0j)*X0Y1"."""
-    return (match[1] or "").strip() if len(label) < 500 and (match := _PYQUIL.fullmatch(label)) else ""
+    return (match[1] or "").strip() if (match := _PYQUIL.fullmatch(label)) else ""
 
 
 class Reader:
@@ -48,35 +48,29 @@ class Reader:
         self.qubits, self.order, self.flip_r = qubits, order, flip_r
         self.notes: dict[str, None] = {}
         self.unsure = False  # Whether the bits might belong to the letters the other way round.
-        terms = [match[3] for entry in entries if (match := _PYQUIL.fullmatch(entry.setting[:500]))]
+        terms = [match[3] for entry in entries if (match := _PYQUIL.fullmatch(entry.setting))]
         self.pyquil = qubits or sorted({int(n) for term in terms for n in re.findall(r"\d+", term)})
-        angles = [
-            self._angle(entry, side) or 0 for entry in entries if ";" in entry.setting for side in _SIDES
-        ]
-        if 0 < np.abs(angles).max(initial=0) <= 2 * np.pi:
-            raise ValueError(
-                "the angles are so small that they may be radians: write (rad) after their names."
-            )
+        angles = [abs(self._angle(e, side) or 0) for e in entries if ";" in e.setting for side in _SIDES]
+        if 0 < max(angles, default=0) <= 2 * np.pi:
+            raise ValueError("such small angles may be radians: write (rad) after their names.")
 
     def note(self, sentence: str) -> None:
         self.notes[sentence] = None
 
     def setting(self, entry: Entry) -> Setting | None:
         """What the entry measures; None if it is the value of an operator on other qubits too."""
-        label = letters(entry.setting)
-        photons = entry.outcome is None and len(label) == 2 and set(label) <= set(PHOTONS)
-        if self.qubits and (photons or ";" in entry.setting):
+        label, where = entry.label, entry.number.where
+        photons = entry.outcome is None and len(label) == 2 and label[0] in PHOTONS and label[1] in PHOTONS
+        if self.qubits and (photons or ";" in label):
             raise ValueError("--qubits picks from a register, but these are two analysers: leave it out.")
         if photons:
             return self._photons(label)
-        found = self._analysers(entry) if ";" in entry.setting else self._paulis(entry, label)
+        found = self._analysers(entry) if ";" in label else self._paulis(entry, label, where)
         if found is None or entry.outcome is None:
             return found
         if AXES["I"] in found.axes:
-            raise ValueError(
-                f"{entry.number.where}: outcomes need X, Y or Z on both qubits, but found {label}."
-            )
-        return found._replace(signs=self._signs(entry, len(label) if is_label(label) else 2))
+            raise ValueError(f"{where}: outcomes need X, Y or Z on both qubits, but found {label}.")
+        return found._replace(signs=self._signs(entry.outcome, len(label) if is_label(label) else 2, where))
 
     def _photons(self, label: str) -> Setting:
         if set(label) & set("RL"):
@@ -109,64 +103,53 @@ class Reader:
         self.note("Angles are those of linear polarisation from H, in degrees unless a unit says otherwise.")
         return number(field.text.rstrip("° "), field.where) * field.name.scale(field.source)
 
-    def _paulis(self, entry: Entry, label: str) -> Setting | None:
-        where, factor = entry.number.where, 1
-        if match := _PYQUIL.fullmatch(entry.setting[:500]):
+    def _paulis(self, entry: Entry, label: str, where: str) -> Setting | None:
+        """The pair's letters, from a plain label or from one of pyQuil's."""
+        factor = 1
+        pair: tuple[int, ...] = (0, 1)
+        if _LETTERS.fullmatch(label):
+            # Two letters in a larger register are the pair's own, in the order of `qubits`.
+            if self.qubits and (len(label) > 2 or max(self.qubits) == 1):
+                pair, side = self.qubits, "right" if self.order == "qiskit" else "left"
+                label = label[::-1] if side == "right" else label
+                self.note(f"The qubits are {[*pair]}, with a label's 0 on the {side}.")
+            if max(pair) >= len(label):
+                raise ValueError(f"{where}: --qubits names {max(pair)}, but the last is {len(label) - 1}.")
+            paulis, size = dict(enumerate(label)), 2 if self.qubits else len(label)
+        elif match := _PYQUIL.fullmatch(entry.setting):
             self.note(f"The qubits are pyQuil's {' and '.join(map(str, self.pyquil))}, in that order.")
             paulis = {int(k): letter for letter, k in re.findall(r"([XYZ])(\d+)", match[3].upper())}
-            pair, size, factor = [*self.pyquil, -1, -1][:2], len(self.pyquil), -1 if match[2] else 1
-        elif re.fullmatch("[IXYZ]{2,}", label):
-            # Two letters in a larger register are the pair's own, in the order of `qubits`.
-            register = bool(self.qubits) and (len(label) > 2 or max(self.qubits) == 1)
-            backwards = register and self.order == "qiskit"
-            paulis, pair = (
-                dict(enumerate(label[:: -1 if backwards else 1])),
-                [*(self.qubits if register else (0, 1))],
-            )
-            size = 2 if register and max(pair) < len(label) else len(label)
-            if register:
-                self.note(
-                    f"The qubits are {pair}, with a label's 0 on the {'right' if backwards else 'left'}."
-                )
+            pair, size, factor = (*self.pyquil, -1, -1)[:2], len(self.pyquil), -1 if match[2] else 1
         else:
-            photons = "" if entry.outcome else ", or two of H V D A R L"
-            raise ValueError(
-                f"{where}: unknown label {quoted(entry.setting)}: expected two of I X Y Z{photons}."
-            )
+            expected = "two of I X Y Z" + ("" if entry.outcome else ", or two of H V D A R L")
+            raise ValueError(f"{where}: unknown label {quoted(entry.setting)}: expected {expected}.")
         if size > 2:
-            count = {3: "three", 4: "four", 5: "five"}.get(size, size)
-            raise ValueError(
-                f"{where}: this is on {count} qubits: pick two, counting from 0, with --qubits 0,1."
-            )
-        if entry.outcome is None and any(letter != "I" for k, letter in paulis.items() if k not in pair):
-            return None
-        return Setting(tuple(AXES[paulis.get(k, "I")] for k in pair), factor=factor)
+            count = "three" if size == 3 else size
+            raise ValueError(f"{where}: this is on {count} qubits: pick two, from 0, with --qubits 0,1.")
+        axes = tuple([AXES[paulis.pop(k, "I")] for k in pair])
+        return Setting(axes, factor=factor) if entry.outcome or {*paulis.values()} <= {"I"} else None
 
-    def _signs(self, entry: Entry, width: int) -> tuple[int, ...]:
+    def _signs(self, outcome: str, width: int, where: str) -> tuple[int, ...]:
         """The pair's two results. A spreadsheet turns 01 into 1, and Qiskit may say 0x1, or 1."""
-        pair, written = self.qubits or (0, 1), entry.outcome or ""
-        cell = re.sub(r"(?<=[-+])1|[ _,()|<>]", "", written.lower()).translate(str.maketrans("pm", "+-"))
+        pair = self.qubits or (0, 1)
+        cell = re.sub(r"(?<=[-+])1|[ _,()|<>]", "", outcome.lower()).translate(str.maketrans("pm", "+-"))
         if re.fullmatch(r"0x[\da-f]{1,40}|[0-3]", cell):
-            if (len(cell) == 1 and max(width - 1, *pair) > 1) or (
-                self.order == "left" and max(pair) >= width
-            ):
-                raise ValueError(
-                    f"{entry.number.where}: write the outcome {quoted(written)} with all its bits."
-                )
-            cell = f"{int(cell, 16):0{max(width, 1 + max(pair))}b}"
-        fits = len(cell) == width > max(pair) or (width == 2 and bool(self.qubits) and len(cell) > max(pair))
+            size = max(width, 1 + max(pair))
+            if (len(cell) == 1 and size > 2) or (self.order == "left" and size > width):
+                raise ValueError(f"{where}: write the outcome {quoted(outcome)} with all its bits.")
+            cell = f"{int(cell, 16):0{size}b}"
+        fits = len(cell) > max(pair) and (len(cell) == width or (width == 2 and self.qubits))
         if not fits or not re.fullmatch("[01]+|[-+]+", cell):
             raise ValueError(
-                f"{entry.number.where}: unknown outcome {quoted(written)}: expected two bits or two signs, "
+                f"{where}: unknown outcome {quoted(outcome)}: expected two bits or two signs, "
                 "or one for each qubit of a register with --qubits."
             )
-        bits = cell.isdigit()
-        if bits and self.qubits and not self.order:
-            raise ValueError("--qubits needs to know where bit 0 is: pass --bit-order left, right or qiskit.")
-        backwards = (
-            self.order in ("right", "qiskit") if bits else self.order == "qiskit" and bool(self.qubits)
-        )
-        self.unsure |= bits and self.order in (None, "qiskit") and width == 2 and set(self.qubits) != {0, 1}
-        if bits and not self.unsure:
-            self.note(f"Bits are counted from the {'right' if backwards else 'left'}.")
+        backwards = self.order == "qiskit" and bool(self.qubits)
+        if cell.isdigit():
+            if self.qubits and not self.order:
+                raise ValueError("--qubits needs the place of bit 0: pass --bit-order left, right or qiskit.")
+            backwards = self.order in ("right", "qiskit")
+            self.unsure |= self.order in (None, "qiskit") and width == 2 and set(self.qubits) != {0, 1}
+            if not self.unsure:
+                self.note(f"Bits are counted from the {'right' if backwards else 'left'}.")
         return tuple(1 if cell[~k if backwards else k] in "0+" else -1 for k in pair)

@@ -10,7 +10,7 @@ import numpy as np
 from witness.lab._cells import check_range, quoted, uncertain
 from witness.lab._entries import Entry, Field, Sheet
 from witness.lab._measurements import MAX_COUNT
-from witness.lab._names import Name, letters
+from witness.lab._names import Name
 from witness.lab._settings import Reader, Setting, bit_order
 
 _RANGES = {
@@ -31,28 +31,24 @@ class State:
         self, entries: list[Entry], sheet: Sheet, marks: set[str], qubits: tuple[int, ...], flip_r: bool
     ) -> None:
         self.sheet, self.marks = sheet, marks
-        fields = [
-            sheet.top.scope.get(("bit_order", None, None)),
-            *(entry.take("bit_order") for entry in entries),
-        ]
+        self.entries, self._fields = entries, dict[str, list[Field]]()
+        self._roles = {key[0] for scope in {id(e.scope): e.scope for e in entries}.values() for key in scope}
+        option = sheet.top.scope.get(("bit_order", None, None))
+        fields = [option, *self._take("bit_order")]
         orders = list(dict.fromkeys(bit_order(field.text) for field in fields if field))
         # A file's "qiskit" leaves the order of its labels open, and the option may settle that.
-        if orders[1:] not in ([], ["qiskit"] * bool(fields[0])):
+        if orders[1:] not in ([], ["qiskit"] * bool(option)):
             raise ValueError(f"the bit order is given as both {orders[0]} and {orders[1]}.")
-        if fields[0]:
-            fields[0].used = True
+        if option:
+            option.used = True
         self.reader = Reader(entries, qubits, orders[0] if orders else None, flip_r)
         self.note = self.reader.note
         self.assumptions: list[str] = []
-        self.entries: list[Entry] = []
+        self.entries = []
         self.settings: list[Setting] = []
-        self._fields: dict[str, list[Field]] = {}
         seen: dict[Any, Entry] = {}
         for entry in entries:
-            label, where = (
-                entry.setting if ";" in entry.setting else letters(entry.setting),
-                entry.number.where,
-            )
+            label, where = entry.label, entry.number.where
             first = seen.setdefault((label, entry.outcome, entry.repeat), entry)
             if first is entry and (setting := self.reader.setting(entry)):
                 self.entries.append(entry)
@@ -75,56 +71,47 @@ class State:
 
     def numbers(self, fields: Sequence[Field], whole: bool = False) -> np.ndarray:
         """(2, n) the numbers of these fields, in plain units, and the errors written with them."""
-        result = []
-        for field in fields:
-            field.used, role, measured = True, field.name.role or "", field.name.measured
-            marks = {"."} if field.where == "options" else self.marks
-            if role == "shots":  # They are whole, so the file's decimal mark does not explain 4.000.
-                marks = marks - set(field.text)
-            where = (
-                field.where
-                if measured or field.where == "options"
-                else f"{field.where}, {quoted(field.source)}"
-            )
-            value, error = uncertain(field.text, where, marks if whole or role in _WHOLE else None)
-            unit = 1 if "%" in field.text else field.name.scale(field.source)
-            least, most = (-MAX_COUNT, MAX_COUNT) if measured else _RANGES.get(role, (0, MAX_COUNT))
-            if error and not (measured or role in _UNCERTAIN):
-                raise ValueError(f"{field.where}: {quoted(field.source)} cannot have an error of its own.")
-            check_range(
-                field.where,
-                "the error",
-                error,
-                0,
-                MAX_COUNT if measured or role == "accidentals" else value + 1,
-            )
-            result.append((check_range(field.where, field.source, value * unit, least, most), error * unit))
-        return np.array(result).T
+        parsed = {field: self._number(field, whole) for field in dict.fromkeys(fields)}  # Rows share fields.
+        return np.array([parsed[field] for field in fields]).T
+
+    def _number(self, field: Field, whole: bool) -> tuple[float, float]:
+        field.used, role, measured, where = True, field.name.role or "", field.name.measured, field.where
+        marks = {"."} if field.option else self.marks
+        if role == "shots":  # They are whole, so the file's decimal mark does not explain 4.000.
+            marks = marks - set(field.text)
+        if not (measured or field.option):
+            where += f", {quoted(field.source)} (--columns ignore={field.source} skips it)"
+        value, error = uncertain(field.text, where, marks if whole or role in _WHOLE else None)
+        if error and not (measured or role in _UNCERTAIN):
+            raise ValueError(f"{field.where}: {quoted(field.source)} cannot have an error of its own.")
+        check_range(where, "the error", error, 0, MAX_COUNT if measured or role in _WHOLE else abs(value) + 1)
+        unit = 1 if "%" in field.text else field.name.scale(field.source)
+        least, most = (-MAX_COUNT, MAX_COUNT) if measured else _RANGES.get(role, (0, MAX_COUNT))
+        return check_range(where, field.source, value * unit, least, most), error * unit
+
+    def _take(self, role: str) -> list[Field | None]:
+        return [entry.take(role) for entry in self.entries] if role in self._roles else []
 
     def fields(self, role: str) -> list[Field]:
         """The field of this role for every entry, or for none."""
         if role not in self._fields:
-            found = [entry.take(role) for entry in self.entries]
-            for k, entry in enumerate(self.entries * any(found)):
-                if not found[k] and role == "error" and re.search(r"[±(]|\d ?\+", entry.number.text):
-                    found[k] = Field("0", entry.number.name._replace(role=role), role, "")  # It has its own.
+            found = self._take(role)
+            for k, (number, _, setting, *_) in enumerate(self.entries * any(found)):
+                if not found[k] and role == "error" and re.search(r"[±(]|\d ?\+", number.text):
+                    found[k] = Field("0", number.name._replace(role=role), role, "")  # It has its own.
                 elif not found[k]:
-                    raise ValueError(
-                        f"{entry.number.where}: {entry.setting} has no {role}, but others do: fill it in."
-                    )
+                    raise ValueError(f"{number.where}: {setting} has no {role}, but others do: fill it in.")
             self._fields[role] = [field for field in found if field]
         return self._fields[role]
 
     def column(self, role: str, default: float = 0.0) -> np.ndarray:
         """(2, n) each entry's number of this role, and its error from the same cell or its own column."""
         if not (fields := self.fields(role)):
-            return np.outer([default, 0], np.ones(len(self.entries)))
+            return np.array([[default], [0.0]]).repeat(len(self.entries), 1)
         result = self.numbers(fields)
         if errors := self.fields(f"{role}_error"):
             unit = Name(unit=fields[0].name.unit)
-            result[1] += self.numbers(
-                [dataclasses.replace(one, name=one.name.within(unit)) for one in errors]
-            )[0]
+            result[1] += self.numbers([dataclasses.replace(f, name=f.name.within(unit)) for f in errors])[0]
         return result
 
     def four(self, role: str) -> np.ndarray:
@@ -148,23 +135,16 @@ class State:
         """
         main, own = self.entries[0].number, next(iter(self.fields(role)), None)
         if own and not shares and own.percent:
-            raise ValueError(
-                f"{quoted(own.source)} is in percent: give it in the unit of {quoted(main.source)}."
-            )
+            raise ValueError(f"{quoted(own.source)} is in percent: use the unit of {quoted(main.source)}.")
         if own and not (own.name.unit or own.percent) and main.name.scale(main.source) != 1:
-            remedy = f"as in --columns '{role}({main.name.unit})={own.source}'"
-            if own.where == "options":
-                own.name = own.name._replace(unit=main.name.unit)
-            else:
-                raise ValueError(
-                    f"{quoted(main.source)} has a unit, so {quoted(own.source)} needs one, {remedy}."
-                )
+            if not own.option:
+                remedy = f"needs one, as in --columns '{role}({main.name.unit})={own.source}'"
+                raise ValueError(f"{quoted(main.source)} has a unit, so {quoted(own.source)} {remedy}.")
+            own.name = own.name._replace(unit=main.name.unit)
         return self.column(role), (own if own and own.name.unit else main).name.per_second
 
 
 def _cells(entry: Entry) -> list[Any]:
     """What two rows must share to be one row pasted twice."""
-    return [
-        entry.number.text,
-        {key: f.text for key, f in entry.scope.items() if key[0] not in ("setting", "value")},
-    ]
+    others = {key: field.text for key, field in entry.scope.items() if key[0] not in ("setting", "value")}
+    return [entry.number.text, others]

@@ -61,15 +61,13 @@ def _split(content: str, separator: str) -> Iterator[Line]:
 def from_text(content: str, columns: Columns) -> list[Line]:
     """The rows under the first separator that shows a header, or else the one that shows most cells."""
     samples = {mark: list(itertools.islice(_split(content[:100_000], mark), 200)) for mark in "\t;,|=: "}
-    headed = (
-        mark for mark, rows in samples.items() if (top := _header(rows, columns)) and len(top.names) > 1
-    )
+    headed = (mark for mark in samples if (top := _header(samples[mark], columns)) and len(top.names) > 1)
     widest = max("\t;, ", key=lambda mark: min((len(row.cells) for row in samples[mark][-3:]), default=0))
     return list(_split(content, next(headed, widest)))
 
 
-def from_workbook(content: bytes) -> dict[str, list[Line]]:
-    """The rows of each sheet that has any. A formula gives the value that was saved with it."""
+def from_workbook(content: bytes, sheet: Sheet) -> dict[str, list[Line]]:
+    """The rows of each sheet that has numbers. A formula gives the value that was saved with it."""
     import openpyxl
 
     try:
@@ -82,7 +80,11 @@ def from_workbook(content: bytes) -> dict[str, list[Line]]:
             pages = {page.title: list(lines(enumerate(page.values, 1))) for page in book.worksheets}
     except (zipfile.BadZipFile, KeyError, OSError, SyntaxError) as error:
         raise ValueError(f"this is not an .xlsx workbook: {error}.") from None
-    return {title: rows for title, rows in pages.items() if rows}
+    for title, rows in list(pages.items()):
+        numeric = any(is_number(cell) for row in rows for cell in row.cells)
+        if (not numeric or sheet.columns.given(title) == Name("ignore")) and pages.pop(title):
+            sheet.skip(f"sheet {quoted(title)}", "by --columns" if numeric else "it holds no numbers")
+    return pages
 
 
 def _header(rows: list[Line], columns: Columns) -> _Header | None:
@@ -91,16 +93,10 @@ def _header(rows: list[Line], columns: Columns) -> _Header | None:
         # A "#" before the names starts a comment, unless the rows have a cell for it.
         numbered = cells[0] == "#" and (len(cells) == 1 or any(len(row) == len(cells) for row in below[:1]))
         names = cells if numbered else [cells[0].lstrip("# "), *cells[1:]][cells[0] == "#" :]
-        filled = [cell for cell in cells if cell]
         if columns.roles and all(map(str.isdigit, columns.roles)):
             if any(map(is_number, cells)) and len(cells) >= max(map(int, columns.roles)):
                 return _Header([str(n + 1) for n in range(len(cells))], index, index)
-        elif (
-            len(filled) == 2
-            and _NEAR_LABEL.fullmatch(filled[0])
-            and is_number(filled[1])
-            and not meaning(filled[0]).role
-        ):
+        elif _is_pair([cell for cell in cells if cell]):
             # Two words above two columns are their names, even if they are unknown.
             above = rows[index - 1].cells if index else []
             if len(above) == len(cells) and all(above[-2:]) and not any(map(is_number, above)):
@@ -109,6 +105,12 @@ def _header(rows: list[Line], columns: Columns) -> _Header | None:
         elif _is_grid(names) or _are_names(names, below, columns):
             return _Header(names, index, index + 1)
     return None
+
+
+def _is_pair(cells: list[str]) -> bool:
+    """Whether the row is a label and a number, and so needs no header."""
+    labelled = len(cells) == 2 and _NEAR_LABEL.fullmatch(cells[0]) and not meaning(cells[0]).role
+    return bool(labelled) and is_number(cells[1])
 
 
 def _is_grid(names: list[str]) -> bool:
@@ -130,11 +132,8 @@ def bare_numbers(rows: list[Line], sheet: Sheet) -> np.ndarray | None:
     """The table as a complex matrix, if below any title it is only 4, 8 or 13 columns of numbers."""
     cells = [[one for cell in row.cells if (one := cell.strip("[], "))] for row in rows]
     numeric = (k for k, row in enumerate(cells) if len(row) > 3 and re.match(r"[-+.(]*\d[^a-dk-z]*$", row[0]))
-    if (
-        _header(rows, sheet.columns)
-        or (start := next(numeric, None)) is None
-        or len(cells[start]) not in (4, 8, 13)
-    ):
+    start = None if _header(rows, sheet.columns) else next(numeric, None)
+    if start is None or len(cells[start]) not in (4, 8, 13):
         return None
     for title in rows[:start]:
         _title(title, sheet, sheet.top.scope)
@@ -145,6 +144,8 @@ def read(rows: list[Line], sheet: Sheet, state: tuple[str, ...] = ()) -> None:
     """Add a table to the sheet, with what the lines above its header state."""
     if not (header := _header(rows, sheet.columns)):
         widest = max(rows[:20], key=lambda row: len(row.cells), default=None)
+        if widest:
+            sheet.columns.check(widest.cells)
         seen = f"At {widest.where} the reader saw {quoted(*widest.cells)}. " if widest else ""
         raise ValueError(
             f"no measurements found. {seen}It needs a header such as observable,value,error or "
@@ -159,26 +160,21 @@ def read(rows: list[Line], sheet: Sheet, state: tuple[str, ...] = ()) -> None:
     if body and not any(is_label(cell) or re.search(r"\d|^#", cell) for cell in body[0].cells):
         units = [cell.strip("()[]-") for cell in body.pop(0).cells]
         pairs = itertools.zip_longest(names, units, fillvalue="")
-        names = [
-            f"{name} ({unit})" if unit.lower() not in ("", meaning(name).unit) else name
-            for name, unit in pairs
-        ]
+        names = [f"{n} ({unit})" if unit.lower() not in ("", meaning(n).unit) else n for n, unit in pairs]
     meanings = [sheet.columns.meaning(name) for name in names]
     sweep, roles = any(name.setting for name in meanings), [name.role for name in meanings]
     # A merged cell is saved once, with blanks below.
     merged = [not sweep and (role == "state" or (role == "setting" and "outcome" in roles)) for role in roles]
-    row = [""] * len(names)
-    for position, cells in enumerate(_data(body, len(names), sweep and not meanings[0].setting, sheet), 1):
-        row = [new or old * keep for new, old, keep in zip(cells.cells, row, merged, strict=True)]
-        if not _is_grid(names):
-            sheet.add(Row(cells.where, list(zip(names, row, strict=True))), place._replace(position=position))
+    row, grid = [""] * len(names), _is_grid(names)
+    for position, line in enumerate(_data(body, len(names), sweep and not meanings[0].setting, sheet), 1):
+        row = [new or old * keep for new, old, keep in zip(line.cells, row, merged, strict=True)]
+        items = list(zip(names, row, strict=True))
+        if not grid:
+            sheet.add(Row(line.where, items), place._replace(position=position))
         elif is_label(row[0] + names[1]):
-            sheet.add(
-                Row(cells.where, [(row[0] + n, cell) for n, cell in zip(names[1:], row[1:], strict=True)]),
-                place,
-            )
+            sheet.add(Row(line.where, [(row[0] + second, cell) for second, cell in items[1:]]), place)
         else:
-            raise ValueError(f"{cells.where}: unknown label {quoted(row[0] + names[1])}.")
+            raise ValueError(f"{line.where}: unknown label {quoted(row[0] + names[1])}.")
 
 
 def _data(body: list[Line], width: int, named: bool, sheet: Sheet) -> Iterator[Line]:
@@ -205,11 +201,8 @@ def _data(body: list[Line], width: int, named: bool, sheet: Sheet) -> Iterator[L
 def _sums(cells: list[str], earlier: list[Line]) -> bool:
     """Whether every number in the row is the sum of those above it."""
     with contextlib.suppress(ValueError, IndexError):
-        sums = {
-            k: sum(number(row.cells[k] or "0", "") for row in earlier)
-            for k in range(1, len(cells))
-            if cells[k]
-        }
+        filled = [k for k in range(1, len(cells)) if cells[k]]
+        sums = {k: sum(number(row.cells[k] or "0", "") for row in earlier) for k in filled}
         return len(earlier) > 1 and all(abs(total - number(cells[k], "")) < 1e-9 for k, total in sums.items())
     return False
 
@@ -223,14 +216,16 @@ def _title(line: Line, sheet: Sheet, scope: Scope | None) -> None:
     words = " ".join(filter(None, line.cells)).lstrip("# ")[:500]
     turned = re.sub(r"(?i)^(\d[\d.,e ]*) (shots)( (per|each|a)\b\D*)?$", r"\2: \1", words)
     stated = re.fullmatch(r"([^\d:=]+?)[\s:=]+([\d.][^:]*?|left|right|qiskit) ?([mnpμ]?s|k?Hz)?", turned)
-    name = meaning(stated[1]).within(Name(unit=(stated[3] or "").lower())) if stated else Name()
+    name = sheet.columns.meaning(stated[1]) if stated else Name()
     hinted = re.search(r"(?i)\b(k?hz|k?cps|per second|subtracted)\b", words) or (
         suspicious(words.lower()) and re.search(r"\d", words)
     )
     divides = scope is None and meaning(re.split(r"[\s:=]", words)[0]).role == "state"
     if stated and scope is not None and name.role in _STATED and stated[1] != "T":  # That is a temperature.
+        name = name.within(Name(unit=(stated[3] or "").lower()))
         scope[name[:3]] = Field(stated[2], name, stated[1], line.where)
         sheet.fields.append(scope[name[:3]])
+        sheet.keys[stated[1]] = None
     elif (hinted or divides) and not sheet.columns.roles:
         raise ValueError(
             f"{line.where}: {quoted(words)} may say how to read the numbers. Give it as a column, or above "
