@@ -1,8 +1,8 @@
 """Default `fit` on awkward regression problems, against additive splines and a lasso.
 
 A seed draws a problem: its rows, columns, tails, scales, offsets, noise (even or growing), outliers,
-repeats, weights, and the network's shape. The score is R2 against the noiseless target, on new rows within
-the training range.
+repeats, weights, and the network's shape. The score is R2 against the noiseless target, on new rows whose
+first six columns lie within the training range. Among more columns, some one is nearly always outside.
 The baselines are scikit-learn's `SplineTransformer` with `RidgeCV`, and `LassoCV` on standardised columns.
 """
 
@@ -70,7 +70,6 @@ def draw(seed: int) -> Draw:
     x = np.column_stack([_COLUMNS[name](g) for name, g in zip(tails, normal.T, strict=True)])
     kind = rng.choice(["linear", "dense", "additive", "additive", "product", "nested"])
     clean = _target(rng, kind, x)
-    # New rows are compared on the columns that can matter, since among many some one is always outside.
     inside = ((x >= x[:rows].min(0)) & (x <= x[:rows].max(0)))[rows:, :6].all(1)
     if clean[rows:][inside].std() < 1e-3:
         return draw(int(rng.integers(1 << 40)))
