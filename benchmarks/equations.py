@@ -20,6 +20,7 @@ class Case(NamedTuple):
     solution: Callable[[np.ndarray], np.ndarray]  # (n, in) to (n,) or (n, out)
     test: np.ndarray
     constant: float | None = None  # the true value of the unknown "d", whose first guess is 1
+    width: int = 6
 
 
 def _laplacian(u: Any, p: jax.Array) -> jax.Array:
@@ -77,7 +78,7 @@ def burgers(rng: np.random.Generator) -> Case:
     # Eight times the usual points, spread evenly: the front covers a 300th of the domain.
     inside, sides = _box(rng, 8 * INTERIOR, low), _sides(rng, low, sides=3)
     conditions = [Condition(residual, inside), Condition(_value, sides, -np.sin(np.pi * sides[:, 0]))]
-    return Case(conditions, solution, _box(rng, TEST, low))
+    return Case(conditions, solution, _box(rng, TEST, low), width=10)
 
 
 def diffusivity(rng: np.random.Generator) -> Case:
@@ -147,7 +148,7 @@ def run(name: str, seed: int) -> dict[str, Any]:
         case = globals()[name](np.random.default_rng(seed))
         truth = case.solution(case.test).reshape(TEST, -1)
         start, cpu = time.perf_counter(), time.process_time()
-        model = jaxkan.KAN([2, 6, truth.shape[1]], rngs=nnx.Rngs(seed), param_dtype=jnp.float64)
+        model = jaxkan.KAN([2, case.width, truth.shape[1]], rngs=nnx.Rngs(seed), param_dtype=jnp.float64)
         result = jaxkan.solve(model, case.conditions, unknowns=case.constant and {"d": 1.0})
         seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
         error = np.linalg.norm(jaxkan.predict(result.model, case.test) - truth) / np.linalg.norm(truth)

@@ -1,6 +1,7 @@
 """The error and time of `solve` with default settings, on equations whose solutions are known.
 
-Each run is a new process, with a float64 `KAN([2, 6, out])` and uniformly random points. Its time includes
+Each run is a new process, with a float64 `KAN([2, 6, out])`, 4,096 uniformly random points inside the domain
+and 400 on its boundary. For its front, burgers has 10 hidden nodes and 32,768 points. Times include
 compilation. The error is the relative L2 error on 10,000 new points. Figures are medians over the seeds.
 The defaults were chosen on poisson, helmholtz and burgers; the other cases were added afterwards.
 """

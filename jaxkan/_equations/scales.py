@@ -57,7 +57,8 @@ def weighed(problem: Equations, network: Network, extras: Extras, spread: np.nda
 def rescaled(network: Network, offset: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> Network:
     """The network with this offset and spread on its outputs, as `dtype` will hold them."""
     offset = offset * network.layers[-1].use_bias
-    spread = np.maximum(spread, 8 * np.finfo(dtype).eps * abs(offset))
+    # A constant solution has no spread, and waves far smaller than it would be lost in rounding.
+    spread = np.maximum(spread, 1e-6 * abs(offset))
     spread = np.where(spread > np.finfo(dtype).tiny ** 0.8, spread, network.scaling[1])
     return network.replace(scaling=to_host(cast(np.stack([offset, spread]), dtype)))
 

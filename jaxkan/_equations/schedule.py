@@ -94,7 +94,7 @@ class Climb:
             run = run.replace(network=before.network, extras=extras, score=before.score)
             self.team = self.team._replace(runs=(run,))
         score, self.rounds = _score(self.problem, run), self.rounds + 1
-        self.slow = self.slow + 1 if (self.at_top or overfitted) and score > 0.95 * self.best.score else 0
+        self.slow = self.slow + 1 if (self.at_top or overfitted) and score > 0.9 * self.best.score else 0
         if score < self.best.score:
             self.best = Kept(run.network, run.extras, score)
         if (taken < steps or self.plan.patience * run.score > before.score) and not overfitted:

@@ -43,7 +43,7 @@ def solve(
     conditions: Sequence[Condition],
     *,
     unknowns: Mapping[str, Any] | None = None,
-    steps: int = 500,
+    steps: int = 200,
     tolerance: float = 5e-8,
     progress: bool | None = None,
 ) -> FitResult:

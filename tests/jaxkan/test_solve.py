@@ -221,3 +221,9 @@ def test_bad_input_is_named(given_, options, message):
 def test_a_model_too_large_is_refused():
     with pytest.raises(ValueError, match="fewer nodes"):
         solve(new(1, 40, 40, 1), [Condition(value, LINE)])
+
+
+def test_a_constant_solution():
+    result = solve(new(1, 1), [Condition(slope, LINE[::4]), Condition(value, [0], [5])])
+    assert result.status == "converged"
+    np.testing.assert_allclose(result.model(LINE[:, None]), 5, rtol=1e-6)
