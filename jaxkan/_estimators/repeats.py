@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxkan import _checks
+from jaxkan._fit.tables import could_coincide
 
-# A table counts as discrete if no column has more values than this, and the mean row comes this often.
+# A truth table has too few distinct rows for the test of chance. It counts as discrete if
+# no column has more values than this, and the mean row comes this often.
 _FEW_VALUES, _OFTEN = 8, 4
 # Counts that add up to more are not all spelled out as rows.
 _MOST_REPEATS = 20_000
@@ -34,9 +36,7 @@ def observations(
     counts = np.bincount(group, weight if np.ptp(weight) else None)
     x, y, copies = x[first], y[first], np.ones(len(first), int)
     if (counts % 1 == 0).all() and 1 < counts.max() < 2**53:
-        same_x = _distinct(x)[1]
-        # Equal inputs with different targets cannot be copies.
-        if counts[np.bincount(same_x)[same_x] > 1].sum() > counts.sum() / 2:
+        if could_coincide(np.column_stack([x, y])):
             copies = counts = counts // np.gcd.reduce(counts.astype(int))
         elif counts.mean() >= _OFTEN and all(len(np.unique(column)) <= _FEW_VALUES for column in x.T):
             copies = counts
