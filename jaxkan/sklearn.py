@@ -154,7 +154,8 @@ class _Estimator(BaseEstimator):
 
         with jax.enable_x64(wide):
             hidden, shape = None if automatic else tuple(self.hidden), (x.shape[1], outputs)
-            design = choose(losses, hidden, bool(warps), measure.regression, weight, shape, seed)
+            values = columns if measure.regression else None
+            design = choose(losses, hidden, bool(warps), values, weight, shape, seed)
             self.model_, self.history_ = train(design, np.arange(len(x)))
         self._encodings = encodings
         names = [name for encoding in encodings for name in encoding.names]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 16_000
+# Enough for two of them to be held out.
+_FAR_ROWS = 8
 # Fewer rows cannot spare enough to stop by.
 _FEWEST_TO_STOP = 300
 # A loss under this share of the targets' variance leaves little noise to learn.
@@ -34,7 +36,7 @@ def choose(
     losses: Callable[[Design, np.ndarray, np.ndarray], np.ndarray],
     hidden: Sequence[Any] | None,
     heavy_tails: bool,
-    regression: bool,
+    values: np.ndarray | None,
     weight: np.ndarray,
     shape: tuple[int, int],
     seed: int,
@@ -45,7 +47,7 @@ def choose(
         losses: Trains a design on some rows, and gives its loss on each of some others.
         hidden: The hidden widths, or None to choose them.
         heavy_tails: Whether there are columns to warp.
-        regression: Whether the losses are in units of the targets' variance.
+        values: A regression's targets (rows, outputs), whose variance is the losses' unit; else None.
         weight: Of each row.
         shape: The numbers of inputs and outputs.
         seed: Of the split.
@@ -56,6 +58,12 @@ def choose(
         return first
     order = np.random.default_rng(seed).permutation(len(weight))[:_MOST_ROWS]
     test, rest = np.split(order, [len(order) // 4])
+    if heavy_tails and values is not None:
+        # A few far-out targets may hold most of the variance. Each side gets its share of them, in turn.
+        size = (abs(values - values.mean(0)) / np.maximum(values.std(0), 1e-300)).max(1)
+        far = order[np.argsort(-size[order], kind="stable")[:_FAR_ROWS]]
+        test = np.concatenate([test[~np.isin(test, far)], far[1::4]])
+        rest = order[~np.isin(order, test)]
     tried: list[Trial] = []
 
     def trial(design: Design) -> Trial:
@@ -73,7 +81,7 @@ def choose(
 
     # Second-order steps guard against noise of one size. Where it grows with the target, as it does for
     # prices, a hidden layer learns the largest rows by heart, and differently in every run.
-    stops = regression and len(weight) >= _FEWEST_TO_STOP
+    stops = values is not None and len(weight) >= _FEWEST_TO_STOP
     rivals = [Design(layer, first.warped, stops and layer == layers[0]) for layer in layers]
     chosen = better(first, rivals)
     chosen = better(chosen, [design._replace(warped=False) for design in (first, chosen)])
