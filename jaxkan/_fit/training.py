@@ -22,8 +22,8 @@ from jaxkan._solvers.levenberg import Levenberg
 from jaxkan._surgery.grids import follow, representative
 
 # A column has a long tail if one of its intervals is this many times another. Rows lie far apart there, and
-# even on exact data only a prior keeps the curves from swinging between them. One of this weight costs
-# about 1e-5 of the variance.
+# even on exact data only a prior keeps the hidden values from swinging between them. A single layer has
+# none, and its evidence is exact.
 _UNEVEN, _TAIL_SMOOTHNESS = 100, 3e-5
 
 
@@ -36,7 +36,7 @@ def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.R
     local = not options.update_grids and (first.origin.own_knots or not first.origin.new)
     solver: Any = Levenberg(options.smoothness, options.sparsity, keep_unseen=local)
     gaps = np.diff(first.start.layers[0].knots)
-    if (gaps.max(1) > _UNEVEN * gaps.min(1)).any():
+    if len(first.start.layers) > 1 and (gaps.max(1) > _UNEVEN * gaps.min(1)).any():
         solver = dataclasses.replace(solver, least=_TAIL_SMOOTHNESS)
     if recipe.optimizer == "lbfgs":
         solver = Lbfgs(first.given.dtype, options.smoothness or 0.0)
