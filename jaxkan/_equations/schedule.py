@@ -128,7 +128,9 @@ class Climb:
     def _finer(self, network: Network, seen: list[np.ndarray]) -> plans.Grids | None:
         """The next grids that are finer than the network's own, and that the points determine."""
         own, detailed = [layer.shape.grid for layer in network.layers], self.plan.layer
-        limits = [plans.supported(index, z) for index, z in enumerate(seen)]
+        # A lattice's hidden values lie in tight clusters, which may be as few as the values along one axis.
+        most = max(knots.finest_grid(z[None]) for z in seen[0])
+        limits = [min(plans.supported(index, z), most) for index, z in enumerate(seen)]
         while self.ladder:
             grids = tuple(map(int, np.maximum(own, np.minimum(self.ladder.pop(0), limits))))
             if grids[detailed] > 1.1 * own[detailed] and plans.size(network, grids) <= self.problem.size / 2:
