@@ -1,5 +1,6 @@
 """The programs that the `accelerator` suite compiles for an H100, each contestant in its own process."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -47,8 +48,13 @@ def training(name: str) -> dict[str, h100.Cost]:
     def program(shape: Shape, rows: int, **options: Any) -> tuple[int, h100.Cost]:
         x = np.random.default_rng(0).uniform(-1, 1, (rows, shape.widths[0])).astype(np.float32)
         y = x[:, : shape.widths[-1]] > 0
-        plan, *arrays = first_call(_model(name, shape, 3), x, y, loss="binary", optimizer="adam", **options)
-        return len(arrays[-1]), h100.cost(functools.partial(descent.train, plan), *arrays)
+        # `fit` also evaluates the model on this machine, so the implementation is only set afterwards.
+        plan, network, *arrays = first_call(
+            _model("xla", shape, 3), x, y, loss="binary", optimizer="adam", **options
+        )
+        settings = dataclasses.replace(network.layers[0].settings, implementation=name)
+        network = network.replace(layers=tuple(layer.replace(settings=settings) for layer in network.layers))
+        return len(arrays[-1]), h100.cost(functools.partial(descent.train, plan), network, *arrays)
 
     programs = {
         "the study's four 9-6-3-1 models": program(Shape((9, 6, 3, 1), 5, 0), 70_000, epochs=100, restarts=4),
@@ -56,7 +62,7 @@ def training(name: str) -> dict[str, h100.Cost]:
             Shape((256, 256, 256), 5, 0), 16_384, steps=8, batch_size=16_384
         ),
     }
-    return {f"{title}, {steps} steps": cost for title, (steps, cost) in programs.items()}
+    return {f"{title}, steps a call: {steps}": cost for title, (steps, cost) in programs.items()}
 
 
 def quantum(rows: int) -> dict[str, h100.Cost]:

@@ -34,13 +34,14 @@ def even_tile(size: int, most: int) -> int:
 def share(count: int, blocks: int) -> int:
     """How many of `count` steps of a loop one block takes, when other axes already give `blocks` blocks.
 
-    It is the largest divisor of `count` that still fills the GPU.
+    Sharing out a sum costs a pass over the partial sums, so it stops once every multiprocessor has a block.
     """
-    return max(n for n in range(1, min(max(count * blocks // BLOCKS, 1), count) + 1) if count % n == 0)
+    most = min(max(3 * count * blocks // BLOCKS, 1), count)
+    return max(n for n in range(1, most + 1) if count % n == 0)
 
 
 def slab_size(steps: int, blocks: int) -> int:
-    """Like `share`, for a sum over rows. The last slab may be shorter."""
+    """How many `steps` of a sum over rows one block takes, to fill the GPU. The last may take fewer."""
     # A block ends by writing its sums, which a few steps would not pay for.
     return even_tile(steps, max(steps * blocks // BLOCKS, 8))
 

@@ -71,6 +71,11 @@ def _window(table: Ref, i: Any, group: Any, tiling: _Tiling) -> Window:
     return Window(lambda *at: table[i, *at], columns, group * tiling.functions, tiling.functions, rows - 1)
 
 
+def _cotangent(g: Ref, output: Any, rows: Any) -> Array:
+    """An output's gradient. Outputs that only fill a tile repeat the last, and their weights are zero."""
+    return g[jnp.minimum(output, g.shape[0] - 1), rows]
+
+
 def _dot(left: Iterable[Array], right: Iterable[Array], start: Array = None) -> Array:
     products = list(map(operator.mul, left, right))
     return functools.reduce(operator.add, products if start is None else [start, *products])
@@ -136,7 +141,11 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
 
             def add_outputs(tile: Any, total: Array) -> Array:
                 outputs = [tile * tiling.outputs + o for o in range(tiling.outputs)]
-                return _dot((g[o, rows] for o in outputs), (_dot(slopes, weights(o)) for o in outputs), total)
+                return _dot(
+                    (_cotangent(g, o, rows) for o in outputs),
+                    (_dot(slopes, weights(o)) for o in outputs),
+                    total,
+                )
 
             return jax.lax.fori_loop(0, tiling.output_tiles, add_outputs, total)
 
@@ -153,7 +162,7 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
             total = through([activation(z, settings, 1)], lambda o: [linear[o, i]], _zeros(_ROWS))
             out[i, rows] = jax.lax.fori_loop(0, tiling.groups, add_group, total)
 
-    x, g = padded(x, 1, _ROWS), padded(g, tiling.outputs, _ROWS)
+    x, g = padded(x, 1, _ROWS), padded(g, 1, _ROWS)
     kernel = launch(kan_narrow_input_gradient, {"rows": row_tiles, "inputs": shape.inputs // inputs}, x.shape)
     return kernel(*_tables(weight, knots, shape.degree, tiling), x, g)[:, :batch]
 
@@ -162,7 +171,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
     """The gradient of the weights. Each block sums over a slab of rows, and XLA adds up the slabs."""
     shape = Shape.of(weight, settings)
     tiling = _Tiling.of(shape)
-    x, g = padded(x, 1, _ROWS), padded(g, tiling.outputs, _ROWS)
+    x, g = padded(x, 1, _ROWS), padded(g, 1, _ROWS)
     steps, pieces = x.shape[1] // _THREADS, shape.inputs * tiling.groups * tiling.output_tiles
     slab = slab_size(steps, pieces)
 
@@ -172,7 +181,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
 
         def load(step: Any) -> list[Array]:
             rows = pl.ds(jnp.minimum(step, steps - 1) * _THREADS, _THREADS)
-            return [x[i, rows], *(g[o, rows] for o in outputs)]
+            return [x[i, rows], *(_cotangent(g, o, rows) for o in outputs)]
 
         def add_rows(step: Any, carry: tuple[list[Array], list[list[Array]]]) -> Any:
             # The next rows are loaded first, so that they arrive while these are in use.
@@ -195,7 +204,13 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
         "groups": tiling.groups,
         "outputs": tiling.output_tiles,
     }
-    sizes = grid["slabs"], len(g), shape.inputs, tiling.groups, tiling.functions + 1
+    sizes = (
+        grid["slabs"],
+        tiling.output_tiles * tiling.outputs,
+        shape.inputs,
+        tiling.groups,
+        tiling.functions + 1,
+    )
     table = knot_table(knots, shape.degree, tiling.groups * tiling.functions)
     sums = launch(kan_narrow_weight_gradient, grid, sizes)(table, x, g).sum(0)[: shape.outputs]
     coefficients = sums[..., :-1].reshape(shape.outputs, shape.inputs, -1)[..., : shape.features - 1]

@@ -109,9 +109,34 @@ def _zeros(rows: int) -> Array:
     return plgpu.layout_cast(jnp.zeros((rows, _TILE), jnp.float32), plgpu.Layout.WGMMA)
 
 
+def _fill(array: Array) -> Array:
+    """Whole tiles of inputs along the first axis, with zeros at the start of the last tile.
+
+    The last tile of x can then be its last 64 inputs, so that x needs no padded copy. The inputs that it
+    repeats meet zero weights, and equal knots that give no basis.
+    """
+    whole, gap = len(array) // _TILE * _TILE, jnp.zeros((-len(array) % _TILE, *array.shape[1:]), array.dtype)
+    return jnp.concatenate([array[:whole], gap, array[whole:]])
+
+
+def _unfill(array: Array, inputs: int) -> Array:
+    """The inverse of `_fill`."""
+    return jnp.concatenate([array[: inputs // _TILE * _TILE], array[len(array) - inputs % _TILE :]])
+
+
+def _input(x: Array) -> Array:
+    """x with at least a tile of inputs, and whole tiles of rows."""
+    return padded(_fill(x) if len(x) < _TILE else x, 1, _TILE)
+
+
 def _table(knots: Array, shape: Shape) -> Array:
-    """The knot table with the inputs last. Inputs that only fill a tile have equal knots, and so no basis."""
-    return padded(knot_table(knots, shape.degree, shape.features - 1).transpose(1, 2, 0), 1, 1, _TILE)
+    """The knot table, with the inputs last."""
+    return _fill(knot_table(knots, shape.degree, shape.features - 1)).transpose(1, 2, 0)
+
+
+def _weights(weight: Array, tile: int) -> Array:
+    """The weights in whole tiles: (features, in, out)."""
+    return padded(_fill(weight.transpose(1, 0, 2)), 1, tile, 1).transpose(2, 0, 1)
 
 
 def _load(source: Ref, layout: Any) -> Array:
@@ -124,6 +149,8 @@ def _store_feature(
 ) -> None:
     """Split feature f's derivative of this order, on a tile of inputs and of rows, into shared memory."""
 
+    own = pl.ds(jnp.minimum(inputs * _TILE, x.shape[0] - _TILE), _TILE)
+
     def load(row: int, column: Any) -> Array:
         values = _load(table.at[row, column, _span(inputs)], plgpu.Layout.WGMMA.reduce(1))
         return jax.lax.broadcast_in_dim(values, (_TILE, _PIECE), (0,))
@@ -131,9 +158,7 @@ def _store_feature(
     def store(function: Callable[[Array], Array]) -> None:
         @pl.loop(0, _TILE // _PIECE)
         def _(piece: Any) -> None:
-            z = _load(
-                x.at[_span(inputs), _span(rows * (_TILE // _PIECE) + piece, _PIECE)], plgpu.Layout.WGMMA
-            )
+            z = _load(x.at[own, _span(rows * (_TILE // _PIECE) + piece, _PIECE)], plgpu.Layout.WGMMA)
             values = plgpu.layout_cast(function(z), plgpu.Layout.WGMMA)
             for n, part in enumerate(_split(values, parts.shape[0])):
                 parts[n, :, _span(piece, _PIECE)] = part.astype(parts.dtype)
@@ -171,9 +196,9 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """The sum of the edges into each output."""
     shape, batch, count = Shape.of(weight, settings), x.shape[1], _part_count(settings)
     tile = _output_tile(shape)
-    weight, x = padded(weight, tile, _TILE, 1).transpose(2, 0, 1), padded(x, _TILE, _TILE)
+    weight, x = _weights(weight, tile).mT, _input(x)
     grid = {"rows": x.shape[1] // _TILE, "outputs": weight.shape[1] // tile}
-    steps = len(x) // _TILE * shape.features
+    steps = tiles(len(x), _TILE) * shape.features
     own = share(steps, grid["rows"] * grid["outputs"])
 
     def kan_wide_value(
@@ -205,8 +230,8 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
     shape, batch, count = Shape.of(weight, settings), x.shape[1], _part_count(settings)
     tile = _output_tile(shape)
     weight, x, g = (
-        padded(weight, tile, _TILE, 1).transpose(2, 1, 0),
-        padded(x, _TILE, _TILE),
+        _weights(weight, tile),
+        _input(x),
         padded(g, tile, _TILE),
     )
 
@@ -244,17 +269,18 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
         _shared(1, _TILE, _TILE, dtype=jnp.float32),
         plgpu.Barrier(),
     )
-    grid = {"rows": x.shape[1] // _TILE, "inputs": len(x) // _TILE}
+    grid = {"rows": x.shape[1] // _TILE, "inputs": tiles(len(x), _TILE)}
     arrays = _operand(weight, count), _table(knots, shape), x, _operand(g, count)
-    return launch(kan_wide_input_gradient, grid, x.shape, *scratch)(*arrays)[: shape.inputs, :batch]
+    kernel = launch(kan_wide_input_gradient, grid, (weight.shape[1], x.shape[1]), *scratch)
+    return _unfill(kernel(*arrays), shape.inputs)[:, :batch]
 
 
 def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Settings) -> Array:
     """The gradient of the weights. Each block sums over a slab of rows, and XLA adds up the slabs."""
     shape, count = Shape.of(weight, settings), _part_count(settings)
     tile = _output_tile(shape)
-    x, g = padded(x, _TILE, _TILE), padded(g, tile, _TILE)
-    grid = {"features": shape.features, "inputs": len(x) // _TILE, "outputs": len(g) // tile}
+    x, g = _input(x), padded(g, tile, _TILE)
+    grid = {"features": shape.features, "inputs": tiles(len(x), _TILE), "outputs": len(g) // tile}
     steps = x.shape[1] // _TILE
     slab = slab_size(steps, math.prod(grid.values()))
 
@@ -276,7 +302,7 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
         out[at["slabs"], at["features"], _span(at["outputs"], tile), _span(at["inputs"])] = total
 
     scratch = _shared(count, tile, _TILE), _shared(count, _TILE, _TILE), plgpu.Barrier()
-    sizes = tiles(steps, slab), shape.features, len(g), len(x)
+    sizes = tiles(steps, slab), shape.features, len(g), grid["inputs"] * _TILE
     kernel = launch(kan_wide_weight_gradient, {"slabs": sizes[0]} | grid, sizes, *scratch)
     sums = kernel(_table(knots, shape), x, _operand(g, count)).sum(0)
-    return sums[:, : shape.outputs, : shape.inputs].transpose(1, 2, 0)
+    return _unfill(sums[:, : shape.outputs].T, shape.inputs).transpose(1, 0, 2)
