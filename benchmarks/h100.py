@@ -149,7 +149,16 @@ class _Instruction(NamedTuple):
 
 _Computation = dict[str, _Instruction]
 # These only name or rearrange buffers, and launch nothing.
-_FREE = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "after-all", "opt-barrier"}
+_FREE = {
+    "parameter",
+    "constant",
+    "tuple",
+    "get-tuple-element",
+    "bitcast",
+    "after-all",
+    "opt-barrier",
+    "fusion-done",
+}
 _LINE = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([\w-]+)\((.*?)\)(.*)")
 
 
@@ -202,7 +211,7 @@ def launches(text: str) -> Iterator[Launch]:
             if operation in ("while", "call") and called:
                 trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', attributes)
                 yield from walk(computations[called[1]], count * int(trips[1] if trips else 1))
-            elif operation == "fusion" and called:
+            elif operation in ("fusion", "fusion-start") and called:
                 yield Launch(name, count, _fusion_bytes(computations[called[1]]), False)
             elif operation not in _FREE:
                 moved = size + sum(computation[operand].size for operand in set(operands))

@@ -35,6 +35,18 @@ def usual_promotion() -> Iterator[None]:
         yield
 
 
+def vary_alike(*arrays: Array) -> list[Array]:
+    """The arrays, typed inside `shard_map` as varying over every mesh axis that any of them varies over.
+
+    The cast's transpose is the sum over devices that the gradient of shared weights needs.
+    """
+    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
+    return [
+        jax.lax.pcast(a, axes, to="varying") if axes else a for a, axes in zip(arrays, missing, strict=True)
+    ]
+
+
 def take(table: Array, index: Array) -> Array:
     """`table[..., index]`, for indices known to be in bounds."""
     if namespace(table, index) is np:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxkan._arrays import Array, in_one_piece
+from jaxkan._arrays import Array, in_one_piece, vary_alike
 from jaxkan._kernels import cpu, deferred, gpu, memory, routes
 from jaxkan._kernels.deferred import Target
 from jaxkan._kernels.settings import FUSED_JAX, Settings, Shape
@@ -18,6 +18,10 @@ Evaluate = Callable[[Array, Array, Array, Settings], Array]
 # The kinds of device on which "auto" takes the fused kernels. Add one once `make gpu` has passed there and
 # has shown them to be faster.
 FUSED_DEVICES: frozenset[str] = frozenset()
+# The smallest chunk.
+_FEWEST_ROWS = 16
+# The fused kernels fill each member of a `vmap` up to whole tiles of rows, and CUDA limits their number.
+_FEWEST_MEMBER_ROWS, _MOST_MEMBERS = 128, 65_535
 
 
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -34,8 +38,10 @@ def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array
             )
         if _fused().interpreted():
             # The interpreter works by callbacks, which JAX must know of before it lowers a program.
-            return _fused().evaluate(*arrays, settings)
-    return deferred.by_columns(_Layer(settings), len(weight), *arrays)
+            return _fused().evaluate(*vary_alike(*arrays), settings)
+    rows = jax.core.min_dim(x.shape[1], _FEWEST_ROWS)
+    least = rows * _dense_scratch(Shape.of(weight, settings)) * dtype.itemsize
+    return deferred.by_columns(_Layer(settings, least), len(weight), *arrays)
 
 
 def _fused() -> Any:
@@ -46,6 +52,7 @@ def _fused() -> Any:
 @dataclasses.dataclass(frozen=True)
 class _Layer:
     settings: Settings
+    least_scratch: int
 
     def __call__(self, target: Target, weight: Array, knots: Array, x: Array) -> list[Array]:
         if _is_fused(target, x, self.settings.implementation):
@@ -68,9 +75,17 @@ def _is_fused(target: Target, x: Array, implementation: str) -> bool:
             )
     elif implementation == "xla" or device is None or device.device_kind not in FUSED_DEVICES:
         return False
-    # XLA cannot split a kernel over devices, and the kernels' grids need a known batch.
-    whole = not target.partitioned and not jax.export.is_symbolic_dim(x.shape[1])
-    return whole and target.first_order and x.dtype == jnp.float32 and jax.__version_info__ >= FUSED_JAX
+    # XLA cannot split a kernel over devices, and the kernels' grids need known sizes.
+    if target.partitioned or jax.export.is_symbolic_dim(x.shape[1] * target.members):
+        return False
+    if target.members > 1 and (x.shape[1] < _FEWEST_MEMBER_ROWS or target.members > _MOST_MEMBERS):
+        return False
+    return target.first_order and x.dtype == jnp.float32 and jax.__version_info__ >= FUSED_JAX
+
+
+def _dense_scratch(shape: Shape) -> int:
+    """The numbers that the dense route holds for each row: the basis, and its cotangent."""
+    return 2 * shape.inputs * shape.features
 
 
 def _is_reduced(shape: Shape) -> bool:
@@ -93,10 +108,14 @@ def _by_xla(target: Target, weight: Array, knots: Array, x: Array, settings: Set
         numbers = shape.inputs * shape.outputs * (shape.degree + 1)
     else:
         route = gpu.dense if on_gpu else routes.dense
-        # The basis, and its cotangent.
-        numbers = 2 * shape.inputs * shape.features
-    most = max(memory.layer_budget(target.platform) // (numbers * x.dtype.itemsize * target.members), 16)
-    if jax.export.is_symbolic_dim(batch) or batch <= most:
+        numbers = _dense_scratch(shape)
+    if jax.export.is_symbolic_dim(batch * target.members):
         return route(weight, knots, x, settings)
-    chunk = in_one_piece(lambda rows: route(weight, knots, rows.T, settings).T)
-    return memory.map_chunks(chunk, x.T, memory.even_chunks(batch, most), target.partitioned).T
+    row = numbers * x.dtype.itemsize * target.members
+    budget = memory.layer_budget(target.platform)
+    # Only half of a layer's scratch lasts from its forward to its backward pass, if the batch goes at once.
+    if batch <= max(2 * budget // max(row, 1), _FEWEST_ROWS):
+        return route(weight, knots, x, settings)
+    most = max(budget // row, _FEWEST_ROWS)
+    chunk = in_one_piece(lambda some: route(weight, knots, some, settings))
+    return memory.map_chunks(chunk, x, memory.even_chunks(batch, most), target.partitioned, axis=1)

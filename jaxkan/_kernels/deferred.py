@@ -8,14 +8,15 @@ instead records the transformations, and applies them to the one function that t
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxkan._arrays import Array, usual_promotion
+from jaxkan._arrays import Array, usual_promotion, vary_alike
+from jaxkan._kernels import memory
 
 
 class Target(NamedTuple):
@@ -33,8 +34,14 @@ class Target(NamedTuple):
         return not self.forward_mode and self.pullbacks <= 1
 
 
-# Takes the target and arrays, and returns a list of arrays. It must be hashable.
-Function = Callable[..., list[Array]]
+class Function(Protocol):
+    """What is deferred. It must be hashable."""
+
+    @property
+    def least_scratch(self) -> int:
+        """The bytes of scratch memory that it needs, however it splits its own work."""
+
+    def __call__(self, target: Target, *args: Array) -> list[Array]: ...
 
 
 def _of_some(
@@ -50,11 +57,18 @@ def _of_some(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Tangent:
-    """The forward derivative of `function`. Its arguments are followed by the `moving` ones' tangents."""
-
+class _Derivative:
     function: Function
-    moving: tuple[int, ...]
+    moving: tuple[int, ...]  # the arguments that it is taken with respect to
+
+    @property
+    def least_scratch(self) -> int:
+        return self.function.least_scratch
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tangent(_Derivative):
+    """The forward derivative of `function`. Its arguments are followed by the `moving` ones' tangents."""
 
     def __call__(self, target: Target, *args: Array) -> list[Array]:
         primals, tangents = args[: -len(self.moving)], args[-len(self.moving) :]
@@ -65,11 +79,9 @@ class _Tangent:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Pullback:
+class _Pullback(_Derivative):
     """The reverse derivative of `function`. Its `count` arguments are followed by its results' cotangents."""
 
-    function: Function
-    moving: tuple[int, ...]
     count: int
 
     def __call__(self, target: Target, *args: Array) -> list[Array]:
@@ -81,15 +93,26 @@ class _Pullback:
 
 @dataclasses.dataclass(frozen=True)
 class _Mapped:
-    """`function` under `vmap`."""
+    """`function` under `vmap`. On an accelerator, as many members at a time as the memory allows."""
 
     function: Function
     axes: tuple[int | None, ...]
     size: int
 
+    @property
+    def least_scratch(self) -> int:
+        return self.function.least_scratch * self.size
+
     def __call__(self, target: Target, *args: Array) -> list[Array]:
-        function = functools.partial(self.function, target._replace(members=target.members * self.size))
-        return jax.vmap(function, self.axes)(*args)
+        at_once, needed = self.size, target.members * self.function.least_scratch
+        if target.platform != "cpu" and not jax.export.is_symbolic_dim(needed * self.size):
+            at_once = min(max(memory.layer_budget(target.platform) // max(needed, 1), 1), self.size)
+        function = functools.partial(self.function, target._replace(members=target.members * at_once))
+        if at_once == self.size:
+            return jax.vmap(function, self.axes)(*args)
+        mapped = {n: jnp.moveaxis(args[n], axis, 0) for n, axis in enumerate(self.axes) if axis is not None}
+        member = _of_some(function, args, list(mapped))
+        return jax.lax.map(lambda own: member(*own), list(mapped.values()), batch_size=at_once)
 
 
 _primitive = Primitive("jaxkan_deferred")
@@ -98,14 +121,7 @@ _Shapes = tuple[tuple[int, ...], ...]
 
 
 def _bind(function: Function, shapes: _Shapes, *args: Array) -> list[Array]:
-    # Inside `shard_map`, a primitive's arguments must all vary over the same mesh axes. The cast's
-    # transpose is the sum over devices that the gradient of shared weights needs.
-    varying = [jax.typeof(arg).manual_axis_type.varying for arg in args]
-    missing = [tuple(frozenset().union(*varying) - own) for own in varying]
-    cast = (
-        jax.lax.pcast(a, axes, to="varying") if axes else a for a, axes in zip(args, missing, strict=True)
-    )
-    return _primitive.bind(*cast, function=function, shapes=shapes)
+    return _primitive.bind(*vary_alike(*args), function=function, shapes=shapes)
 
 
 def by_columns(function: Function, rows: int, *args: Array) -> Array:
@@ -155,7 +171,7 @@ def _transpose(cotangents: Sequence[Array], *args: Any, function: Function, shap
 
 def _batch(args: Sequence[Array], axes: Sequence[int | None], *, function: Function, shapes: _Shapes) -> Any:
     size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
-    if not isinstance(function, _Tangent | _Pullback | _Mapped) and set(axes[:-1]) == {None}:
+    if not isinstance(function, _Derivative | _Mapped) and set(axes[:-1]) == {None}:
         # Mapping over the input alone only adds columns.
         assert axes[-1] is not None
         (rows, batch), x = shapes[0], jnp.moveaxis(args[-1], axes[-1], -2)

@@ -47,22 +47,19 @@ def _batch_last(x: Array) -> Array:
     return jax.lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 
-def _locate(x: Array, knots: Array) -> local.Place:
-    # Counting is one kernel, where a binary search is one for each step.
-    return local.locate(x, knots, lambda x, knots: (x[:, None] >= knots[:, 1:-1, None]).sum(1, np.int32))
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def reduced(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """For layers with few outputs: each edge's live polynomial, with no basis and no matmul."""
     x = _batch_last(x)
-    return local.table_edges(weight, knots, x, _locate(x, knots), settings, _look_up)[0].sum(1)
+    return local.table_edges(weight, knots, x, local.locate(x, knots, unroll=True), settings, _look_up)[
+        0
+    ].sum(1)
 
 
 def _reduced_backward(settings: Settings, saved: tuple[Array, ...], g: Array) -> tuple[Array, None, Array]:
     weight, knots, x = saved
     x = _batch_last(jax.lax.optimization_barrier(x))
-    place = _locate(x, knots)
+    place = local.locate(x, knots, unroll=True)
     # The gradient of each interval's polynomial is the sum of g times powers of x over the rows within it.
     # With the intervals last, neighbouring threads read the same row. XLA stores any value that is broadcast
     # many times over, so the comparison is made at the full shape, with numbers that XLA cannot see through.
@@ -74,7 +71,7 @@ def _reduced_backward(settings: Settings, saved: tuple[Array, ...], g: Array) ->
     [d_coefficients] = jax.linear_transpose(table, weight[..., :-1])(moments)
     d_base = (g[:, None] * base(x, settings, 0)).sum(-1, keepdims=True)
     slopes = local.table_edges(weight, knots, x, place, settings, _look_up)[1]
-    return jnp.concatenate([d_coefficients, d_base], -1), None, (slopes * g[:, None]).sum(0)
+    return jnp.concatenate([d_coefficients, d_base], -1), None, _batch_last((slopes * g[:, None]).sum(0))
 
 
 dense.defvjp(lambda *args: (dense(*args), args[:3]), _dense_backward)

@@ -22,7 +22,7 @@ MAX_COMPARED_GRID = 32
 KEPT = "jaxkan_kept"
 
 
-def _search(x: Array, knots: Array) -> Array:
+def _search(x: Array, knots: Array, unroll: bool) -> Array:
     """The interval that holds each x, counting the outside with the nearest."""
     inputs, grid = knots.shape[0], knots.shape[1] - 1
     if grid <= MAX_COMPARED_GRID:
@@ -35,7 +35,7 @@ def _search(x: Array, knots: Array) -> Array:
         return jnp.where(x >= take(knots.ravel(), first + ahead), ahead, at), None
 
     steps = 2 ** np.arange((grid - 1).bit_length(), dtype=np.int32)[::-1]
-    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps)[0]
+    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps, unroll=unroll)[0]
 
 
 def look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
@@ -66,8 +66,9 @@ class Place(NamedTuple):
     unit: Array
 
 
-def locate(x: Array, knots: Array, search: Callable[[Array, Array], Array] = _search) -> Place:
-    interval = checkpoint_name(search(x, knots), KEPT)
+def locate(x: Array, knots: Array, unroll: bool = False) -> Place:
+    """Find each x among the knots. With `unroll` the binary search is no loop, so that XLA can fuse it."""
+    interval = checkpoint_name(_search(x, knots, unroll), KEPT)
     unit = 1 / (knots[:, -1:] - knots[:, :1])
     inside = stored(splines.clamp(x, knots[:, :1], knots[:, -1:]))
     along = stored((inside - look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)

@@ -12,7 +12,8 @@ from jaxkan._arrays import Array
 
 # What a program that is compiled or exported for an absent device may assume: the memory of a TPU v4.
 _ASSUMED_BYTES = 32 << 30
-# One layer may use this share of the device, which leaves room for a dozen of them, the data and the weights.
+# One layer may keep this share of the device for its backward pass. That leaves room for a dozen of them, the
+# data and the weights.
 _LAYER_SHARE = 1 / 16
 
 
@@ -31,7 +32,7 @@ def local_device(platform: str) -> Any:
 
 
 def layer_budget(platform: str) -> int:
-    """The bytes of scratch memory that one layer may use on an accelerator of this platform."""
+    """The bytes of scratch memory that one layer may keep on an accelerator of this platform."""
     device = local_device(platform)
     stats = (device and device.memory_stats()) or {}
     return int(_LAYER_SHARE * stats.get("bytes_limit", _ASSUMED_BYTES))
@@ -45,15 +46,19 @@ def even_chunks(batch: int, most: int) -> int:
     return next(exact, -(-batch // (16 * fewest)) * 16)
 
 
-def map_chunks(function: Callable[[Array], Array], x: Array, rows: int, strided: bool) -> Array:
-    """`function` on `rows` rows of x at a time. The last row is repeated to fill the chunks.
+def map_chunks(
+    function: Callable[[Array], Array], x: Array, rows: int, strided: bool, axis: int = 0
+) -> Array:
+    """`function` on `rows` rows of the matrix x at a time. Its batch is `axis`, and so is the result's.
 
-    If `strided`, each chunk takes rows from all over the batch, so that a sharded batch stays sharded.
+    The last row is repeated to fill the chunks. If `strided`, each chunk takes rows from all over the batch,
+    so that a sharded batch stays sharded.
     """
-    batch = len(x)
+    batch = x.shape[axis]
     if spare := -batch % rows:
-        x = jnp.concatenate([x, jnp.repeat(x[-1:], spare, axis=0)])
-    if not strided:
-        return jax.lax.map(function, x.reshape(-1, rows, x.shape[1])).reshape(len(x), -1)[:batch]
-    outputs = jax.lax.map(function, x.reshape(rows, -1, x.shape[1]).swapaxes(0, 1))
-    return outputs.swapaxes(0, 1).reshape(len(x), -1)[:batch]
+        last = jax.lax.slice_in_dim(x, batch - 1, batch, axis=axis)
+        x = jnp.concatenate([x, jnp.repeat(last, spare, axis)], axis)
+    split = x.reshape(*x.shape[:axis], *((rows, -1) if strided else (-1, rows)), *x.shape[axis + 1 :])
+    outputs = jax.lax.map(function, jnp.moveaxis(split, axis + strided, 0))
+    joined = jax.lax.collapse(jnp.moveaxis(outputs, 0, axis + strided), axis, axis + 2)
+    return jax.lax.slice_in_dim(joined, 0, batch, axis=axis)

@@ -17,7 +17,7 @@ def forward(network: Network, x: Array) -> Array:
     if (rows := jax.typeof(x).sharding).mesh.explicit_axes:
         # On explicit axes, which `jax.make_mesh` gives by default, JAX cannot type the kernels' gathers.
         like_x = rows.update(spec=jax.P(*rows.spec[: x.ndim - 1]))
-        return jax.sharding.auto_axes(_forward, out_sharding=like_x)(network, x)
+        return jax.sharding.auto_axes(_forward, axes=rows.mesh.explicit_axes, out_sharding=like_x)(network, x)
     return _forward(network, x)
 
 

@@ -12,7 +12,7 @@ from jax.test_util import check_grads
 from scipy.interpolate import BSpline
 
 import jaxkan
-from jaxkan._kernels import Settings, choice, evaluate, memory, routes
+from jaxkan._kernels import Settings, choice, deferred, evaluate, memory, routes
 from jaxkan._kernels.deferred import Target
 from jaxkan._model import splines
 from jaxkan._model.modules import to_network
@@ -45,7 +45,7 @@ def exported(function, model, shape, platform):
     [
         ("cuda", 3, 1, 1, None),
         ("cuda", 2, 7, 5, None),
-        ("cuda", 3, 40, 3, 20_000),
+        ("cuda", 3, 40, 3, 10_000),
         ("cuda", 20, 4, 2, None),
         ("cuda", 20, 4, 3, 10_000),
         ("tpu", 2, 6, 3, 10_000),
@@ -115,7 +115,7 @@ def test_every_transformation_lowers_for_a_gpu(implementation):
         return (
             jax.hessian(model)(x[0]),
             jax.vmap(gradient, (None, 0))(model, x),
-            jax.vmap(gradient, (0, None))(pair, x),
+            jax.vmap(gradient, (0, None))(pair, jnp.tile(x, (32, 1))),
         )
 
     lowered = jax.jit(everything).trace(model, jnp.ones((4, 2))).lower(lowering_platforms=("cuda",))
@@ -137,9 +137,28 @@ def test_the_memory_budget_follows_the_device_and_counts_mapped_members(monkeypa
 
     monkeypatch.setattr(memory, "local_device", lambda _: Device())
     size = 16 << 30
-    assert not chunked(2) and chunked(3)
+    assert not chunked(4) and chunked(5)
     size = 80 << 30
-    assert not chunked(4)
+    assert not chunked(6)
+
+
+def test_mapped_members_go_in_groups_that_fit_the_memory(x64, monkeypatch):
+    weight, knots, x = arrays(2, 2, 2, 2, 4)
+    weights = jnp.stack([weight * n for n in range(5)], axis=1)
+    monkeypatch.setattr(memory, "layer_budget", lambda _: 2500)
+    layers = deferred._Mapped(choice._Layer(Settings(2), 1000), (1, None, None), 5)
+    call = jax.jit(functools.partial(layers, Target("tpu")))
+    assert "while" in call.lower(weights, knots, x).as_text()
+    truth = np.arange(5)[:, None, None] * routes.dense(weight, knots, x, Settings(2))
+    np.testing.assert_allclose(call(weights, knots, x)[0], truth, atol=1e-12)
+
+
+def test_gradients_of_each_row_export_for_any_batch():
+    def slopes(model, x):
+        return jax.vmap(jax.grad(lambda row: model(row).sum()))(x)
+
+    shape = jax.export.symbolic_shape("rows, 2")
+    assert "?x2" in exported(slopes, jaxkan.KAN([2, 1], grid=1, rngs=None), shape, "cuda")
 
 
 def test_attribution_of_a_fine_grid_plans_little_memory():

@@ -61,8 +61,8 @@ def check(kernels, inputs, outputs, grid, rows, settings, tolerance):
 @pytest.mark.parametrize(
     ("kernels", "inputs", "outputs", "grid", "rows", "settings", "blocks", "tolerance"),
     [
-        # Several groups of functions, and several inputs in one block.
-        (narrow, 2, 1, 6, 130, Settings(5, "tanh"), 1, 2e-6),
+        # Several groups of functions, and unequal numbers of inputs in the blocks.
+        (narrow, 3, 1, 6, 130, Settings(5, "tanh"), 4, 2e-6),
         # Several tiles of outputs, the last of them short.
         (narrow, 1, 13, 1, 9, Settings(1, "relu"), 396, 2e-6),
         # Slabs of unequal length, and the inputs shared out among blocks.
@@ -108,6 +108,16 @@ def test_models_train_side_by_side_as_with_xla(widths):
     )
     for found, truth in zip(fused, xla, strict=True):
         np.testing.assert_allclose(found.history["loss"], truth.history["loss"], rtol=1e-2)
+
+
+def test_the_gradient_lowers_within_shard_map():
+    def total(model, x):
+        mesh = jax.make_mesh((1,), ("rows",), (jax.sharding.AxisType.Auto,))
+        specs = {"in_specs": (jax.P(), jax.P("rows")), "out_specs": jax.P("rows")}
+        return jax.shard_map(lambda model, x: model(x), mesh=mesh, **specs)(model, x).sum()
+
+    traced = jax.jit(jax.grad(total, (0, 1))).trace(models([2, 1], 1, 1)[0], jnp.ones((8, 2)))
+    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_auto_takes_the_kernels_only_on_a_device_that_is_listed(monkeypatch):

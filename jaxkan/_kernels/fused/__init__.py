@@ -8,7 +8,7 @@ from types import ModuleType
 
 import jax
 
-from jaxkan._arrays import Array
+from jaxkan._arrays import Array, vary_alike
 from jaxkan._kernels.fused import common, narrow, wide
 from jaxkan._kernels.settings import Settings, Shape
 
@@ -30,12 +30,14 @@ def _kernels(weight: Array, settings: Settings) -> ModuleType:
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """The sum of the edges into each output, in float32. It can be differentiated once, in reverse mode."""
-    return _kernels(weight, settings).value(weight, knots, x, settings)
+    return vary_alike(_kernels(weight, settings).value(weight, knots, x, settings), x)[0]
 
 
 def _backward(settings: Settings, saved: tuple[Array, ...], g: Array) -> tuple[Array, None, Array]:
     kernels = _kernels(saved[0], settings)
-    return kernels.weight_gradient(*saved, g, settings), None, kernels.input_gradient(*saved, g, settings)
+    gradients = kernels.weight_gradient(*saved, g, settings), kernels.input_gradient(*saved, g, settings)
+    d_weight, d_x, _ = vary_alike(*gradients, g)
+    return d_weight, None, d_x
 
 
 evaluate.defvjp(lambda *args: (evaluate(*args), args[:3]), _backward)

@@ -1,10 +1,12 @@
 """What the narrow and the wide kernels share: tiling, launching, and the basis from a table of knots."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.extend.core import Literal
 
@@ -36,14 +38,23 @@ def share(count: int, blocks: int) -> int:
 
     Sharing out a sum costs a pass over the partial sums, so it stops once every multiprocessor has a block.
     """
-    most = min(max(3 * count * blocks // BLOCKS, 1), count)
-    return max(n for n in range(1, most + 1) if count % n == 0)
+    return even_tile(count, max(3 * count * blocks // BLOCKS, 1))
+
+
+def steps_of(block: Array, own: int, count: int) -> tuple[Array, Array]:
+    """The first of a block's `own` steps, and the one after its last. The last block may have fewer."""
+    return block * own, jnp.minimum((block + 1) * own, count)
 
 
 def slab_size(steps: int, blocks: int) -> int:
     """How many `steps` of a sum over rows one block takes, to fill the GPU. The last may take fewer."""
     # A block ends by writing its sums, which a few steps would not pay for.
     return even_tile(steps, max(steps * blocks // BLOCKS, 8))
+
+
+def divide(n: Array, size: int) -> tuple[Array, Array]:
+    """`divmod` for n of 0 or more."""
+    return jax.lax.div(n, np.int32(size)), jax.lax.rem(n, np.int32(size))
 
 
 def padded(array: Array, *multiples: int) -> Array:
@@ -57,14 +68,18 @@ def launch(body: Callable[..., None], grid: dict[str, int], shape: tuple[int, ..
     """A kernel with one float32 result. `body` takes its block's place, and then its references."""
 
     def placed(*refs: Ref) -> None:
-        body({name: jax.lax.axis_index(name) for name in grid}, *refs)
+        # CUDA allows only 65,535 blocks along any axis but the first, so all axes share that one.
+        rest, place = jax.lax.axis_index("block"), {}
+        for name, size in reversed(grid.items()):
+            rest, place[name] = divide(rest, size)
+        body(place, *refs)
 
     return plgpu.kernel(
         placed,
         out_type=jax.ShapeDtypeStruct(shape, jnp.float32),
         scratch_types=scratch,
-        grid=tuple(grid.values()),
-        grid_names=tuple(grid),
+        grid=(math.prod(grid.values()),),
+        grid_names=("block",),
         # With layouts written out and not inferred, the kernels compile three times as fast.
         compiler_params=plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane),
         kernel_name=body.__name__,

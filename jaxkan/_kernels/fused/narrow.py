@@ -26,6 +26,7 @@ from jaxkan._kernels.fused.common import (
     padded,
     share,
     slab_size,
+    steps_of,
     tiles,
 )
 from jaxkan._kernels.settings import Settings, Shape
@@ -97,8 +98,7 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
         rows = pl.ds(at["rows"] * _ROWS, _ROWS)
         outputs = [at["outputs"] * tiling.outputs + o for o in range(tiling.outputs)]
 
-        def add_input(step: Any, sums: list[Array]) -> list[Array]:
-            i = at["inputs"] * inputs + step
+        def add_input(i: Any, sums: list[Array]) -> list[Array]:
             z = x[i, rows]
 
             def add_group(group: Any, sums: list[Array]) -> list[Array]:
@@ -113,11 +113,13 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
             sums = [total + activated * linear[o, i] for o, total in zip(outputs, sums, strict=True)]
             return jax.lax.fori_loop(0, tiling.groups, add_group, sums)
 
-        sums = jax.lax.fori_loop(0, inputs, add_input, [_zeros(_ROWS)] * tiling.outputs)
+        sums = jax.lax.fori_loop(
+            *steps_of(at["inputs"], inputs, shape.inputs), add_input, [_zeros(_ROWS)] * tiling.outputs
+        )
         for o, total in zip(outputs, sums, strict=True):
             out[at["inputs"], o, rows] = total
 
-    grid = {"rows": row_tiles, "inputs": shape.inputs // inputs, "outputs": tiling.output_tiles}
+    grid = {"rows": row_tiles, "inputs": tiles(shape.inputs, inputs), "outputs": tiling.output_tiles}
     sizes = grid["inputs"], tiling.output_tiles * tiling.outputs, row_tiles * _ROWS
     parts = launch(kan_narrow_value, grid, sizes)(
         *_tables(weight, knots, shape.degree, tiling), padded(x, 1, _ROWS)
@@ -149,9 +151,8 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
 
             return jax.lax.fori_loop(0, tiling.output_tiles, add_outputs, total)
 
-        @pl.loop(0, inputs)
-        def _(step: Any) -> None:
-            i = at["inputs"] * inputs + step
+        @pl.loop(*steps_of(at["inputs"], inputs, shape.inputs))
+        def _(i: Any) -> None:
             z = x[i, rows]
 
             def add_group(group: Any, total: Array) -> Array:
@@ -163,7 +164,9 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
             out[i, rows] = jax.lax.fori_loop(0, tiling.groups, add_group, total)
 
     x, g = padded(x, 1, _ROWS), padded(g, 1, _ROWS)
-    kernel = launch(kan_narrow_input_gradient, {"rows": row_tiles, "inputs": shape.inputs // inputs}, x.shape)
+    kernel = launch(
+        kan_narrow_input_gradient, {"rows": row_tiles, "inputs": tiles(shape.inputs, inputs)}, x.shape
+    )
     return kernel(*_tables(weight, knots, shape.degree, tiling), x, g)[:, :batch]
 
 
@@ -192,8 +195,9 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
                 for row, cotangent in zip(sums, cotangents, strict=True)
             ]
 
-        first, zeros = at["slabs"] * slab, [[_zeros(_THREADS)] * (tiling.functions + 1)] * tiling.outputs
-        _, sums = jax.lax.fori_loop(first, jnp.minimum(first + slab, steps), add_rows, (load(first), zeros))
+        first, last = steps_of(at["slabs"], slab, steps)
+        zeros = [[_zeros(_THREADS)] * (tiling.functions + 1)] * tiling.outputs
+        _, sums = jax.lax.fori_loop(first, last, add_rows, (load(first), zeros))
         for o, row in zip(outputs, sums, strict=True):
             for f, total in enumerate(row):
                 out[at["slabs"], o, i, at["groups"], f] = total.sum()

@@ -25,11 +25,13 @@ from jaxkan._kernels.fused.common import (
     Ref,
     Window,
     activation,
+    divide,
     knot_table,
     launch,
     padded,
     share,
     slab_size,
+    steps_of,
     tiles,
 )
 from jaxkan._kernels.settings import Settings, Shape
@@ -58,6 +60,11 @@ def instructions(shape: Shape, settings: Settings) -> float:
     tile, products = _output_tile(shape), sum(range(_part_count(settings) + 1))
     values = tiles(shape.inputs, _TILE) * _TILE * shape.features
     return values * tiles(shape.outputs, tile) * (50 + tile * products / 16)
+
+
+def _launch(*arguments: Any) -> Any:
+    # The copy engine has no axis to spare for the members of a `vmap`, and each one fills the GPU anyway.
+    return jax.custom_batching.sequential_vmap(launch(*arguments))
 
 
 def _split(value: Array, count: int) -> list[Array]:
@@ -94,10 +101,6 @@ def _shared(*shape: int, dtype: Any = jnp.bfloat16) -> Any:
 
 def _span(index: Any, size: int = _TILE) -> Any:
     return pl.ds(index * size, size)
-
-
-def _divmod(n: Array, size: int) -> tuple[Array, Array]:
-    return jax.lax.div(n, np.int32(size)), jax.lax.rem(n, np.int32(size))
 
 
 def _operand(array: Array, count: int) -> Array:
@@ -205,22 +208,24 @@ def value(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
         at: Place, weight: Ref, table: Ref, x: Ref, out: Ref, weights: Ref, features: Ref, arrived: Ref
     ) -> None:
         def source(n: Any) -> Ref:
-            inputs, f = _divmod(n, shape.features)
+            inputs, f = divide(n, shape.features)
             return weight.at[:, _span(f * grid["outputs"] + at["outputs"], tile), _span(inputs)]
 
         def step(n: Any, wait: Callable[[], None]) -> Array:
-            inputs, f = _divmod(n, shape.features)
+            inputs, f = divide(n, shape.features)
             _store_feature(features, table, x, inputs, at["rows"], f, settings, 0)
             wait()
             return _product(weights, features)
 
-        first = at["steps"] * own
-        total = _stream(first, first + own, source, weights, arrived, step, _zeros(tile))
+        total = _stream(*steps_of(at["steps"], own, steps), source, weights, arrived, step, _zeros(tile))
         out[at["steps"], _span(at["outputs"], tile), _span(at["rows"])] = total
 
     scratch = _shared(count, tile, _TILE), _shared(count, _TILE, _TILE), plgpu.Barrier()
-    kernel = launch(
-        kan_wide_value, grid | {"steps": steps // own}, (steps // own, weight.shape[1], x.shape[1]), *scratch
+    kernel = _launch(
+        kan_wide_value,
+        grid | {"steps": tiles(steps, own)},
+        (tiles(steps, own), weight.shape[1], x.shape[1]),
+        *scratch,
     )
     return kernel(_operand(weight, count), _table(knots, shape), x)[:, : shape.outputs, :batch].sum(0)
 
@@ -271,7 +276,7 @@ def input_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: Se
     )
     grid = {"rows": x.shape[1] // _TILE, "inputs": tiles(len(x), _TILE)}
     arrays = _operand(weight, count), _table(knots, shape), x, _operand(g, count)
-    kernel = launch(kan_wide_input_gradient, grid, (weight.shape[1], x.shape[1]), *scratch)
+    kernel = _launch(kan_wide_input_gradient, grid, (weight.shape[1], x.shape[1]), *scratch)
     return _unfill(kernel(*arrays), shape.inputs)[:, :batch]
 
 
@@ -295,14 +300,11 @@ def weight_gradient(weight: Array, knots: Array, x: Array, g: Array, settings: S
             wait()
             return _product(cotangents, features, transposed=True)
 
-        first = at["slabs"] * slab
-        total = _stream(
-            first, jnp.minimum(first + slab, steps), source, cotangents, arrived, step, _zeros(tile)
-        )
+        total = _stream(*steps_of(at["slabs"], slab, steps), source, cotangents, arrived, step, _zeros(tile))
         out[at["slabs"], at["features"], _span(at["outputs"], tile), _span(at["inputs"])] = total
 
     scratch = _shared(count, tile, _TILE), _shared(count, _TILE, _TILE), plgpu.Barrier()
     sizes = tiles(steps, slab), shape.features, len(g), grid["inputs"] * _TILE
-    kernel = launch(kan_wide_weight_gradient, {"slabs": sizes[0]} | grid, sizes, *scratch)
+    kernel = _launch(kan_wide_weight_gradient, {"slabs": sizes[0]} | grid, sizes, *scratch)
     sums = kernel(_table(knots, shape), x, _operand(g, count)).sum(0)
     return _unfill(sums[:, : shape.outputs].T, shape.inputs).transpose(1, 0, 2)
