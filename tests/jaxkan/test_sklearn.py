@@ -147,7 +147,7 @@ def test_heavy_tails_are_tamed_in_a_model_that_takes_the_raw_columns():
     assert abs(estimator.predict([[1e12, -1e12, 0]])) < 5
     # A line in the raw column is better served without the warp.
     y = x[:, 0] + x[:, 2]
-    assert KANRegressor(hidden=()).fit(x[:400], y[:400]).score(x[400:], y[400:]) > 0.99
+    assert KANRegressor(hidden=()).fit(x[:400], y[:400]).score(x[400:], y[400:]) > 0.999
 
 
 def test_the_rewritten_first_layer_is_the_warp_and_then_the_layer():
