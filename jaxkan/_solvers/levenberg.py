@@ -107,7 +107,7 @@ class Levenberg:
             # which would lower the prior, and so on until it met every row.
             noise = 0.5 if measure.scatter is None else measure.scatter / left ** (1 + _CAUTION)
             wanted = _CAUTION * max(freedom - network.out_features, 0.5) * noise / problem.count
-            change = np.clip(wanted / max(point @ rough @ point / 2, 1e-300), 0.01, 10)
+            change = max(wanted / max(point @ rough @ point / 2, wanted / 10, 1e-300), 0.01)
             state = state._replace(smoothness=float(np.clip(state.smoothness * change, state.least, 1e3)))
         network, extras = layout.unpack(point), objective.extras(found.point)
         held_out = problem.validate(network)
