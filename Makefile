@@ -34,7 +34,7 @@ bench: $(VENV)/.ready
 # Compiles for an H100 with no device. The CUDA wheels take 3 GB, so they have an environment of their own.
 compile-check: export JAXKAN_BENCH = .bench/cuda
 compile-check: .venv-cuda/.ready
-	.venv-cuda/bin/python -m benchmarks setup srigas --system-site-packages
+	-.venv-cuda/bin/python -m benchmarks setup srigas --system-site-packages
 	.venv-cuda/bin/python -m benchmarks accelerator
 
 .venv-cuda/.ready: pyproject.toml

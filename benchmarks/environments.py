@@ -16,6 +16,8 @@ HOME = Path(os.environ.get("JAXKAN_BENCH", ROOT / ".bench")).absolute()
 
 # pykan and inkan share one environment, as torch is large.
 PEERS = {"torch": ("pykan==0.2.8", "inkan==0.5.2"), "srigas": ("jaxkan==0.3.7",)}
+# srigas's wheel caps the version of Python, but is pure Python and runs on later ones.
+_ALONE = "--no-deps", "--ignore-requires-python"
 # pykan's wheel declares no dependencies.
 _PYKAN_NEEDS = "scikit-learn", "sympy", "pandas", "pyyaml", "tqdm", "matplotlib"
 
@@ -45,7 +47,7 @@ def setup(args: argparse.Namespace) -> int:
     require_known("setup", args.names, PEERS)
     if args.download:
         wanted = [peer for name in args.names or PEERS for peer in PEERS[name]]
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", str(args.download)]
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", *_ALONE, "--dest", str(args.download)]
         return subprocess.run([*pip, *wanted], check=False).returncode
     source = ["--no-index", "--find-links", str(args.wheels)] if args.wheels else []
     failed = []
@@ -56,7 +58,7 @@ def setup(args: argparse.Namespace) -> int:
             # By a path file, as venv's own option would skip the environment that this interpreter is in.
             packages = sysconfig.get_path("purelib", "venv", {"base": str(HOME / name)})
             Path(packages, "outer.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
-            wanted = ["--no-deps", *PEERS[name]]
+            wanted = [*_ALONE, *PEERS[name]]
         else:
             wanted = [*PEERS[name], *([args.torch, *_PYKAN_NEEDS] if name == "torch" else _our_jax())]
         pip = [interpreter(name), "-m", "pip", "install", "--quiet", *source]
