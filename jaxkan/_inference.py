@@ -31,7 +31,7 @@ def _trace(
 
 def _block_rows(network: Network, rows: int, mesh: Mesh | None, most: int | None) -> int:
     """How many rows go to the devices at a time."""
-    platform = memory.default_platform() if mesh is None else mesh.local_devices[0].platform
+    platform = _sharding.platform(mesh)
     if platform == "cpu":
         fits = min(2 * cpu_chunk_rows(network, 1 << 30), 8192)
     else:

@@ -51,9 +51,8 @@ def _batch_last(x: Array) -> Array:
 def reduced(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """For layers with few outputs: each edge's live polynomial, with no basis and no matmul."""
     x = _batch_last(x)
-    return local.table_edges(weight, knots, x, local.locate(x, knots, unroll=True), settings, _look_up)[
-        0
-    ].sum(1)
+    place = local.locate(x, knots, unroll=True)
+    return local.table_edges(weight, knots, x, place, settings, _look_up)[0].sum(1)
 
 
 def _reduced_backward(settings: Settings, saved: tuple[Array, ...], g: Array) -> tuple[Array, None, Array]:
