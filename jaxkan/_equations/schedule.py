@@ -16,7 +16,7 @@ from jaxkan._solvers.levenberg import Levenberg
 from jaxkan._surgery.grids import representative
 
 # A round ends early after three steps that each gain under 2%.
-_SOLVER = Levenberg(smoothness=0.0, stretch=8, tolerance=0.02)
+_SOLVER = Levenberg(smoothness=0.0, round_steps=8, tolerance=0.02)
 # On a smooth solution, twice the knots lower the loss a hundredfold. Far less shows fronts, or noise.
 _SMOOTH_GAIN = 10
 # The steps that `FRONTS` gets to overtake `RIDGES`.
@@ -80,7 +80,7 @@ class Climb:
 
     def advance(self, steps: int) -> None:
         """One round, and then a finer grid if this one has little more to give."""
-        (before,), steps = self.team.runs, min(steps, _SOLVER.stretch)
+        (before,), steps = self.team.runs, min(steps, _SOLVER.round_steps)
         round_ = Round(steps, smoothness=self.plan.prior * min(before.score, self.best.score))
         self.team = _play(self.problem, self.team, round_)
         (run,) = self.team.runs

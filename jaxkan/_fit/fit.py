@@ -46,7 +46,7 @@ def _read_data(
         )
     if weight is not None:
         raise ValueError("sample_weight needs arrays x and y: let an iterable yield (x, y, weight) instead.")
-    if options.optimizer in ("lm", "lbfgs"):
+    if options.full_batch:
         raise ValueError(f"optimizer={options.optimizer!r} needs arrays x and y: use 'adam' on a stream.")
     return Sampler(network, options.loss, x, seed, known) if callable(x) else Stream(network, options.loss, x)
 
@@ -188,7 +188,7 @@ def fit_many(
         A `FitResult` for each model. One that diverges does not disturb the others.
     """
     settings, count = Options(**options), len(models)
-    if settings.optimizer in ("lm", "lbfgs") or settings.restarts or settings.checkpoint is not None:
+    if settings.full_batch or settings.restarts or settings.checkpoint is not None:
         raise ValueError("fit_many takes no restarts, no checkpoint, and neither 'lm' nor 'lbfgs': use fit.")
     if _sharding.host_count(settings.mesh) > 1:
         raise ValueError("fit_many runs on one host: give each host its own models and mesh.local_mesh.")

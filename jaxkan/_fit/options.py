@@ -11,8 +11,10 @@ from jax.sharding import Mesh
 
 from jaxkan import _checks, _sharding
 from jaxkan._problems.losses import find_loss
+from jaxkan._solvers import FULL_BATCH
+from jaxkan._solvers.solver import FullBatchSolver
 
-OPTIMIZERS = "auto", "lm", "lbfgs", "adam"
+OPTIMIZERS = "auto", *FULL_BATCH, "adam"
 
 
 @dataclasses.dataclass
@@ -64,16 +66,23 @@ class Options:
             raise ValueError("learning_rate is for the built-in Adam: give your optimizer its own rate.")
         if self.shard_parameters and self.mesh is None:
             raise ValueError("shard_parameters needs devices to shard over: pass mesh= too.")
-        if self.optimizer in ("lm", "lbfgs") and self.minibatch_options:
+        if self.full_batch and self.minibatch_options:
             raise ValueError(
                 f"optimizer={self.optimizer!r} takes all rows at once on one device, so it has no "
                 f"{self.minibatch_options[0]}: leave that out, or use 'adam'."
             )
-        if self.optimizer == "lm" and self.loss.kind == "custom":
-            raise ValueError("optimizer='lm' needs one of the named losses: use 'lbfgs' for your own.")
+        if self.full_batch and self.full_batch.second_order and self.loss.kind == "custom":
+            raise ValueError(
+                f"optimizer={self.optimizer!r} needs one of the named losses: use 'lbfgs' for your own."
+            )
+
+    @property
+    def full_batch(self) -> type[FullBatchSolver] | None:
+        """The full-batch solver that the user has named, if any."""
+        return FULL_BATCH.get(self.optimizer) if isinstance(self.optimizer, str) else None
 
     @property
     def minibatch_options(self) -> list[str]:
-        """Those given that only Adam and other Optax optimisers take."""
+        """The names of the given options that only Adam and other Optax optimisers take."""
         names = "mesh", "batch_size", "learning_rate"
         return [name for name in names if getattr(self, name) is not None]

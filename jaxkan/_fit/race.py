@@ -62,10 +62,10 @@ class Race:
         return Snapshot((0, 0, 0), tuple(teams))
 
     def _heats(self) -> Iterator[_Heat]:
-        count, stretch = len(self.starts), self.solver.stretch
-        few, steps = self.problem.fewer(max(SEARCH_ROWS, 10 * self.starts[0].size)), stretch
+        count, more = len(self.starts), self.solver.round_steps
+        few, steps = self.problem.fewer(max(SEARCH_ROWS, 10 * self.starts[0].size)), more
         while count > _SURVIVORS:
-            yield _Heat(few, 0, steps := steps + stretch, count := max(count // 2, _SURVIVORS))
+            yield _Heat(few, 0, steps := steps + more, count := max(count // 2, _SURVIVORS))
         for stage in range(len(self.stages)):
             last = stage + 1 == len(self.stages)
             if raced := count > 1:
@@ -100,7 +100,7 @@ class Race:
         """Train until the team has had `steps` steps, or has stopped gaining."""
         steps = min(steps, self.steps)
         while team.steps < steps and team.slow < 2 and (before := team.runs[0]).status != "diverged":
-            most = min(self.solver.stretch, steps - team.steps)
+            most = min(self.solver.round_steps, steps - team.steps)
             round_ = Round(most, self.stages[heat.stage], self.move, team.state.smoothness)
             (run,), state, *_ = play(heat.problem, self.solver, team, round_)
             # The sparsity is most of the score, and falls slowly.
@@ -119,7 +119,7 @@ class Race:
         """The team after a second try with rougher curves, if that is clearly better."""
         if (run := team.runs[0]).status != "diverged" and (state := self.solver.loosened(team.state)):
             trial = Team((run.replace(score=math.inf),), state)
-            trial = yield from self._trial(heat, trial, 2 * self.solver.stretch)
+            trial = yield from self._trial(heat, trial, 2 * self.solver.round_steps)
             if trial.runs[0].status != "diverged" and trial.runs[0].score < 0.5 * run.score:
                 return (yield from self._trial(heat, trial, heat.steps))
         return team

@@ -11,12 +11,11 @@ from jaxkan._fit.tables import Table
 from jaxkan._model.network import Network
 from jaxkan._problems.losses.tempered import Tempered
 from jaxkan._problems.supervised import FEWEST_ROWS
+from jaxkan._solvers import FULL_BATCH
 
-MAX_LM_PARAMETERS = 10_000
+MAX_LM_PARAMETERS = FULL_BATCH["lm"].most_parameters
 # Adam's peak rates for a new model, and for one that has a function to lose.
 NEW_RATE, TRAINED_RATE = 0.06, 0.01
-# The most steps on a grid: eight rounds.
-_STEPS = {"lm": 96, "lbfgs": 800}
 
 
 def _size(network: Network, grid: int | None) -> int:
@@ -37,9 +36,9 @@ def _seconds(network: Network, grid: int | None, rows: int) -> float:
 def _optimizer(network: Network, grid: int | None, rows: int | None, options: Options) -> str:
     """`rows` is None where the data has to come in minibatches."""
     size = _size(network, grid)
-    if options.optimizer == "lm" and size > MAX_LM_PARAMETERS:
+    if options.full_batch and size > (most := options.full_batch.most_parameters):
         raise ValueError(
-            f"optimizer='lm' takes up to {MAX_LM_PARAMETERS:,} parameters, but this model has "
+            f"optimizer={options.optimizer!r} takes up to {most:,} parameters, but this model has "
             f"{size:,}: use 'lbfgs' or 'adam'."
         )
     if options.optimizer != "auto":
@@ -53,9 +52,9 @@ def _optimizer(network: Network, grid: int | None, rows: int | None, options: Op
 
 
 def _restarts(network: Network, grid: int | None, rows: int, options: Options, name: str) -> int:
-    if options.restarts or len(network.layers) == 1 or name not in _STEPS:
+    if options.restarts or len(network.layers) == 1 or name not in FULL_BATCH:
         return options.restarts or 1
-    if name == "lbfgs":
+    if not FULL_BATCH[name].second_order:
         return 4 if options.optimizer == "auto" else 1
     seconds = _seconds(network, grid, min(rows, SEARCH_ROWS))
     # A start takes about 40 steps in the race, which is to last about a second.
@@ -64,7 +63,8 @@ def _restarts(network: Network, grid: int | None, rows: int, options: Options, n
 
 def merges_copies(network: Network, table: Table, options: Options) -> bool:
     """Whether the model could learn rows by heart, and it is ours to keep it from that."""
-    ours = options.optimizer == "lm" or (options.optimizer == "auto" and not options.minibatch_options)
+    automatic = options.optimizer == "auto" and not options.minibatch_options
+    ours = options.full_batch.second_order if options.full_batch else automatic
     # A loss of the user's may return one number for all rows, which cannot be weighted.
     return ours and not table.on_disk and options.loss.kind != "custom" and len(table) < 1000 * network.size
 
@@ -116,17 +116,18 @@ def choose(
     name = _optimizer(network, (grids and max(grids)) or None, whole, options)
     restarts = _restarts(network, (grids and grids[0]) or None, rows or 0, options, name) if new else 1
     # Without Levenberg-Marquardt's prior, only held-out rows keep a large model from learning the noise.
-    held_out, length = 0, options.epochs or options.steps
-    if isinstance(data, Table) and options.optimizer == "auto" and name != "lm" and not (validated or length):
+    held_out, length, solver = 0, options.epochs or options.steps, FULL_BATCH.get(name)
+    evidence = solver is not None and solver.second_order
+    if isinstance(data, Table) and options.optimizer == "auto" and not (evidence or validated or length):
         guarded = one_host and not data.on_disk and 20 <= len(data) < 30 * network.size
         held_out = min(len(data) // 6, 10_000) * guarded
-    smoothness = "evidence" if name == "lm" else "falling" if held_out and name == "adam" else 0.0
+    smoothness = "evidence" if evidence else "falling" if held_out and name == "adam" else 0.0
     rate = (NEW_RATE if new else TRAINED_RATE) if options.learning_rate is None else options.learning_rate
     return Recipe(
         name,
         grids,
         restarts,
-        steps=length or _STEPS.get(name),
+        steps=length or (solver.most_steps if solver else None),
         learning_rate=rate if name == "adam" else None,
         smoothness=smoothness if options.smoothness is None else options.smoothness,  # type: ignore
         rows=rows,

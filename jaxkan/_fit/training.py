@@ -1,7 +1,6 @@
 """Carrying out a recipe: its solver and schedule, from any checkpoint, and then its rival."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,8 +16,8 @@ from jaxkan._fit.result import Recipe
 from jaxkan._fit.start import Member
 from jaxkan._fit.tables import Table
 from jaxkan._problems.supervised import Supervised
-from jaxkan._solvers.lbfgs import Lbfgs
-from jaxkan._solvers.levenberg import Levenberg
+from jaxkan._solvers import FULL_BATCH
+from jaxkan._solvers.solver import Request
 from jaxkan._surgery.grids import follow, representative
 
 # A column has a long tail if one of its intervals is this many times another. Rows lie far apart there, and
@@ -34,12 +33,12 @@ def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.R
     problem = Supervised(first.data.whole(), first.loss, first.scales.unit, options.sparsity, held_out)
     # On knots that the user has fixed, a region that the rows do not reach keeps what it has learnt.
     local = not options.update_grids and (first.origin.own_knots or not first.origin.new)
-    solver: Any = Levenberg(options.smoothness, options.sparsity, keep_unseen=local)
     gaps = np.diff(first.start.layers[0].knots)
-    if len(first.start.layers) > 1 and (gaps.max(1) > _UNEVEN * gaps.min(1)).any():
-        solver = dataclasses.replace(solver, least=_TAIL_SMOOTHNESS)
-    if recipe.optimizer == "lbfgs":
-        solver = Lbfgs(first.given.dtype, options.smoothness or 0.0)
+    long_tail = len(first.start.layers) > 1 and bool((gaps.max(1) > _UNEVEN * gaps.min(1)).any())
+    request = Request(
+        first.given.dtype, options.smoothness, options.sparsity, _TAIL_SMOOTHNESS * long_tail, local
+    )
+    solver = FULL_BATCH[recipe.optimizer].of(request)
     sparse_on = representative(problem.rows.x, race.SEARCH_ROWS) if options.sparsity else None
     starts, stages = [member.start for member in members], recipe.grids or (None,)
     return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on)
@@ -63,7 +62,7 @@ def _best_run(member: Member, options: Options, recipe: Recipe, folder: Any) -> 
     rng, grid = np.random.default_rng(member.seed), recipe.grids[0] if recipe.grids else None
     starts = [member.given, *(start.redraw(member.given, rng) for _ in range(recipe.restarts - 1))]
     members = [member.prepared(one, grid, options) for one in starts]
-    if recipe.optimizer in ("lm", "lbfgs"):
+    if recipe.optimizer in FULL_BATCH:
         at, error = run_course(_race(members, options, recipe), members, options, recipe, folder)
         return race.winner(at, member.given), recipe, error
     course = Minibatch(members, options, recipe)

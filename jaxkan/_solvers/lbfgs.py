@@ -1,8 +1,9 @@
-"""Optax's L-BFGS on all rows at once, a round of steps to a compiled call."""
+"""Optax's L-BFGS (Liu and Nocedal 1989) on all rows at once. One compiled call takes a round of steps."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from jaxkan._model.network import Network
 from jaxkan._problems.feeds import Plan, objective
 from jaxkan._problems.supervised import Supervised
 from jaxkan._programs import compiled
-from jaxkan._solvers.solver import Guess, Report
+from jaxkan._solvers.solver import Guess, Report, Request
 
 
 class _Carry(NamedTuple):
@@ -57,13 +58,21 @@ class Lbfgs:
 
     dtype: np.dtype
     smoothness: float = 0.0
-    stretch: int = 100
+    round_steps: int = 100
+
+    most_parameters: ClassVar[float] = math.inf
+    most_steps: ClassVar[int] = 800
+    second_order: ClassVar[bool] = False
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        return cls(request.dtype, request.smoothness or 0.0)
 
     def init(self, problem: Supervised, networks: Sequence[Network]) -> State:
         return State(self.smoothness)
 
     def loosened(self, state: State) -> None:
-        """Its smoothness is the user's."""
+        """There is no second try, since the user sets the smoothness."""
 
     def step(
         self, state: State, problem: Supervised, guesses: Sequence[Guess], steps: int

@@ -1,7 +1,9 @@
 """What the loop asks of a solver. A solver is frozen, and all that changes is in its state."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
 
 from jaxkan._model.network import Network
 from jaxkan._problems.penalties import Penalty
@@ -37,12 +39,29 @@ class Solver(Protocol):
         """Take at most `steps` steps."""
 
 
+class Request(NamedTuple):
+    """What a call of `fit` asks of a full-batch solver."""
+
+    dtype: np.dtype
+    smoothness: float | None  # None leaves it to the solver
+    sparsity: float
+    least_smoothness: float  # the lowest that the solver may choose
+    keep_untouched: bool  # whether weights that no row depends on must stay as they are
+
+
 class FullBatchSolver(Solver, Protocol):
-    """One that takes a member at a time, and can race. Its state has the `smoothness` for the next round."""
+    """One that takes all rows and one member at a time. Its state has the next round's `smoothness`."""
+
+    most_parameters: ClassVar[float]
+    most_steps: ClassVar[int]  # on a grid, by default
+    second_order: ClassVar[bool]  # whether it needs a loss's `gauss_newton`, and can set the smoothness
+
+    @classmethod
+    def of(cls, request: Request) -> Self: ...
 
     @property
-    def stretch(self) -> int:
-        """The steps of a round."""
+    def round_steps(self) -> int:
+        """How many steps it takes before knots and penalties are renewed."""
 
     def loosened(self, state: Any) -> Any:
-        """A state that allows far rougher curves, or None if that is no use."""
+        """A state with far less smoothness, for a second try; or None if the smoothness is not its own."""
