@@ -9,16 +9,27 @@ import jaxkan
 from witness.learning._classifier import Classifier
 from witness.proofs._verdict import Verdict
 from witness.quantum._pauli import FAMILIES
+from witness.quantum._products import product_misfit
 
 
 def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
     """For each verdict: the probability or None, the training family, the threshold, and a sentence."""
     family, threshold = classifier.family, 0.1 + 3 * classifier.noise
-    objections = [_objection(classifier, verdict, threshold) for verdict in verdicts]
-    inputs = [[verdict.values.get(name, 0) for name in classifier.observables] for verdict in verdicts]
-    logits = np.asarray(jaxkan.predict(classifier.model, np.array(inputs, float)), float)[:, 0]
+    inputs = np.array([[one.values.get(name, 0.0) for name in classifier.observables] for one in verdicts])
+    logits = np.asarray(jaxkan.predict(classifier.model, inputs), float)[:, 0]
+    product_fits = product_misfit(inputs, classifier.observables) <= threshold
     results = []
-    for objection, probability in zip(objections, (1 + np.tanh(logits / 2)) / 2, strict=True):
+    for verdict, logit, product in zip(verdicts, logits, product_fits, strict=True):
+        probability, objection = (1 + np.tanh(logit / 2)) / 2, _objection(classifier, verdict, threshold)
+        # The built-in families hold next to no product states, which are what a failed experiment makes.
+        if not objection and logit > 0 and verdict.status != "entangled":
+            if verdict.status == "separable":
+                objection = f"the data proves the state separable, against a model of the {family} family"
+            elif product:
+                objection = (
+                    f"a product state fits the model's inputs to within {threshold:g}, so what is likely "
+                    f"in the {family} family says nothing of this state"
+                )
         text = (
             f"Entangled with probability {probability:.3f}: an estimate for the {family} family, not a proof."
         )
