@@ -17,7 +17,7 @@ from jaxkan._surgery.embedded import update_grids
 from jaxkan._surgery.grids import refine, update_grid
 from jaxkan._surgery.pruning import prune
 from jaxkan._symbolic.edges import Candidate, candidates, fix_edge, free_edge
-from jaxkan._symbolic.formula import Formula, FormulaTerm
+from jaxkan._symbolic.formula import Constant, Formula, FormulaTerm
 from jaxkan._symbolic.search import to_formula
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "Buffer",
     "Candidate",
     "Condition",
+    "Constant",
     "EdgeSpline",
     "FitResult",
     "Formula",

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,6 +13,15 @@ MAX_WIDTH = 1 << 20
 MAX_GRID = 2000
 MAX_DEPTH = 1000
 MAX_LAYER_WEIGHTS = 1 << 31
+
+
+class Inputs(Protocol):
+    """The columns that a network or a formula takes."""
+
+    @property
+    def in_features(self) -> int: ...
+    @property
+    def feature_names(self) -> tuple[str, ...] | None: ...
 
 
 def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
@@ -100,7 +109,7 @@ def are_numbered(names: Sequence[str]) -> bool:
     return all(name == str(n) for n, name in enumerate(names))
 
 
-def column_order(network: Network, x: Any, name: str = "x") -> list[int] | None:
+def column_order(network: Inputs, x: Any, name: str = "x") -> list[int] | None:
     """Where `x` has each of the model's columns, or None if it is to be read by position."""
     wanted, found = network.feature_names, column_names(x)
     if found is None and network.in_features > 1 and getattr(x, "ndim", 0) == 1 and hasattr(x, "iloc"):
@@ -124,14 +133,14 @@ def column_order(network: Network, x: Any, name: str = "x") -> list[int] | None:
     return [places[label] for label in wanted]
 
 
-def by_name(network: Network, x: Any, name: str = "x") -> Any:
+def by_name(network: Inputs, x: Any, name: str = "x") -> Any:
     """A DataFrame with just the columns that the model was fitted on, in that order. Else `x` as it is."""
     if (order := column_order(network, x, name)) is None:
         return x
     return x.take(order, axis=x.ndim - 1) if hasattr(x, "iloc") else numbers(name, x)[:, order]
 
 
-def in_model_order(network: Network, x: Any, reason: str) -> None:
+def in_model_order(network: Inputs, x: Any, reason: str) -> None:
     """Refuse a DataFrame in another order, where a list with one entry a column could follow either."""
     if column_order(network, x) is not None:
         raise ValueError(
@@ -140,7 +149,7 @@ def in_model_order(network: Network, x: Any, reason: str) -> None:
         )
 
 
-def table(network: Network, x: Any, name: str = "x") -> np.ndarray:
+def table(network: Inputs, x: Any, name: str = "x") -> np.ndarray:
     """`x` as (rows, in_features), with its values not yet read. One column may come as a vector."""
     array = numbers(name, by_name(network, x, name))
     if array.ndim == 1 and network.in_features == 1:
@@ -167,7 +176,7 @@ def edge(network: Network, address: Any) -> tuple[int, int, int]:
     return index, start, integer("The edge's output", address[2], 0, outputs - 1)
 
 
-def feature_names(network: Network, names: Any, x: Any) -> list[str]:
+def feature_names(network: Inputs, names: Any, x: Any) -> list[str]:
     """One name for each of the model's columns: those given, its own, a DataFrame's, or x0, x1 and so on."""
     if names is not None:
         in_model_order(network, x, "`names` could follow either")

@@ -10,7 +10,15 @@ from typing import NamedTuple, TypeAlias
 from jaxkan._model.functions import FUNCTIONS, Function
 
 EXP, LOG, SIN = FUNCTIONS["exp"], FUNCTIONS["log"], FUNCTIONS["sin"]
-COS = Function("cos", lambda m, x: m.cos(x), SIN.complexity)
+
+
+class _Cosine(Function):
+    def __reduce__(self) -> str:  # type: ignore[override]
+        """Pickled by name, since trees tell their functions apart by identity."""
+        return "COS"
+
+
+COS: Function = _Cosine("cos", lambda m, x: m.cos(x), SIN.complexity)
 
 
 class Number(NamedTuple):

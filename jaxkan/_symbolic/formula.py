@@ -1,21 +1,29 @@
-"""A formula: its values, its SymPy expressions, and its text, LaTeX and NumPy forms."""
+"""A formula: its values, its constants, and its text, LaTeX, SymPy and NumPy forms."""
 
 import dataclasses
 import functools
-import keyword
-import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from jaxkan import _checks
+from jaxkan._expressions.arrange import arranged
+from jaxkan._expressions.length import nodes
+from jaxkan._expressions.notations import Latex, Piece, Source, Text, is_plain
+from jaxkan._expressions.refit import Sample
+from jaxkan._expressions.tree import Sum, columns
+from jaxkan._expressions.writing import Figures, Writer, decimal, with_error
 from jaxkan._model.modules import KAN
 from jaxkan._model.network import Network
-from jaxkan._problems.linearization import Linearization
-from jaxkan._problems.losses import Loss, Rows, find_loss
+from jaxkan._symbolic.forest import Forest
+from jaxkan._symbolic.precision import Evidence, Precision, measure, of_regression
 
-_LATEX_ESCAPES = {c: f"\\{c}" for c in "#$%&_{}"} | {"\\": r"\textbackslash{}", "^": r"\^{}", "~": r"\~{}"}
+if TYPE_CHECKING:
+    import sympy
+
+# Rows are evaluated in blocks that stay in the cache.
+_BLOCK = 1 << 14
 
 
 class FormulaTerm(NamedTuple):
@@ -30,149 +38,208 @@ class FormulaTerm(NamedTuple):
     c: float
 
 
-def _evaluate(network: Network, x: np.ndarray) -> np.ndarray:
-    problem = Linearization(network, Rows(x, x, x), find_loss("mse"), 1, strict=True)
-    return problem.outputs(problem.pack(network)) if len(x) else np.zeros((0, network.out_features))
+class Constant(NamedTuple):
+    """A fitted constant of a formula. The standard error takes the formula's form to be right."""
+
+    value: float
+    standard_error: float
+
+
+class Snapped(NamedTuple):
+    """The network that a formula was read from: on the host in float64, and as the user's kind of model."""
+
+    network: Network
+    model: KAN
+
+
+class _Columns(NamedTuple):
+    in_features: int
+    feature_names: tuple[str, ...] | None
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Formula:
-    """What `to_formula` returns. Call it on rows (n, in_features) for (n, out_features), in float64.
+    """A result of `discover` or `to_formula`. Call it on rows (n, in_features) for (n, out_features).
 
-    A DataFrame's columns are matched by the names that they had in training, or else by `names`.
+    It computes in float64, and gives NaN where it is not defined. A DataFrame's columns are matched by
+    the names that they had in training, or else by `names`. It keeps none of the rows.
 
     Attributes:
-        model: The formula as a `KAN`, to save, plot or train on.
         names: The columns' names.
         error: The loss on the data that it was fitted to; for "mse", the RMSE.
+        held_out_error: The same on rows that it was not fitted to, or None if none were held out.
+        size: How many columns, constants, operations and functions it has.
     """
 
-    _network: Network
-    model: KAN
+    _forest: Forest
+    _precision: Precision
+    _columns: tuple[str, ...] | None
+    _snapped: Snapped | None
     names: tuple[str, ...]
     error: float
+    held_out_error: float | None
+    size: int
 
     @classmethod
-    def measured(
-        cls, network: Network, model: KAN, names: Sequence[str], rows: Rows, loss: Loss
+    def of_forest(
+        cls,
+        forest: Forest,
+        evidence: Evidence,
+        *,
+        names: Sequence[str],
+        columns: Sequence[str] | None,
+        error: float,
+        held_out_error: float | None = None,
+        snapped: Snapped | None = None,
     ) -> "Formula":
-        with np.errstate(all="ignore"):
-            value = float(rows.weight @ loss.per_row(_evaluate(network, rows.x), rows.y))
-        return cls(network, model, tuple(names), value**0.5 if loss.kind == "mse" else value)
+        """For jaxkan's own use. `columns` are the labels by which later DataFrames are matched."""
+        size = sum(map(nodes, forest.parts + forest.outputs))
+        forest = Forest(*(tuple(map(arranged, trees)) for trees in forest))
+        known = None if columns is None else tuple(columns)
+        return cls(
+            forest, measure(forest, evidence), known, snapped, tuple(names), error, held_out_error, size
+        )
+
+    @classmethod
+    def of_tree(
+        cls,
+        tree: Sum,
+        *,
+        names: Sequence[str],
+        columns: Sequence[str] | None,
+        sample: Sample,
+        error: float,
+        held_out_error: float | None = None,
+    ) -> "Formula":
+        """For jaxkan's own use: a formula of one output, from a tree that was fitted to `sample`."""
+        forest = Forest((), (tree,))
+        evidence = of_regression(forest, sample.x, sample.y[None], sample.weight)
+        return cls.of_forest(
+            forest, evidence, names=names, columns=columns, error=error, held_out_error=held_out_error
+        )
 
     def __call__(self, x: Any) -> np.ndarray:
-        network, found = self._network, set(_checks.column_names(x) or ())
-        trained_on = network.feature_names
-        if found.issuperset(self.names) and not (trained_on and found.issuperset(trained_on)):
-            network = network.replace(feature_names=self.names)
-        rows = _checks.finite("x", _checks.table(network, x), np.float64)
-        outputs = _evaluate(self._network, rows)
+        found, wanted = set(_checks.column_names(x) or ()), self._columns
+        if found.issuperset(self.names) and not (wanted and found.issuperset(wanted)):
+            wanted = self.names
+        rows = _checks.finite("x", _checks.table(_Columns(len(self.names), wanted), x), np.float64)
+        outputs = np.empty((len(rows), len(self._forest.outputs)))
+        for at in range(0, len(rows), _BLOCK):
+            outputs[at : at + _BLOCK] = self._forest(rows[at : at + _BLOCK].T).T
         return outputs.reshape(*np.shape(x)[:-1], outputs.shape[1]) if np.ndim(x) > 2 else outputs
 
+    @property
+    def constants(self) -> list[Constant]:
+        """The fitted constants with their signs, in printed order. Exact numbers are not among them.
+
+        A hidden node that is printed more than once has its constants listed once, before the rest.
+        """
+        return list(map(Constant, self._forest.constants, self._precision.standard_errors))
+
+    def _network(self, wanted: str) -> Snapped:
+        if self._snapped is None:
+            raise AttributeError(
+                f"This formula has no `{wanted}`: `discover` builds a law from many fits, so no one network "
+                "has it on its edges. Use `expressions` or `constants`, or snap a model with `to_formula`."
+            )
+        return self._snapped
+
+    @property
+    def model(self) -> KAN:
+        """A result of `to_formula` as a `KAN`, to save, plot or train on."""
+        return self._network("model").model
+
+    @property
+    def terms(self) -> list[FormulaTerm]:
+        """Every term of `model`. In layer 0, `input` is the column of `x`."""
+        network, found = self._network("terms").network, []
+        for index, layer in enumerate(network.layers):
+            inputs = (network.columns if not index else None) or range(layer.shape.inputs)
+            for n, (i, o, function) in enumerate(layer.terms):
+                (a, b, c), (center, gain) = layer.constants[n].tolist(), layer.scaling[:, i].tolist()
+                found.append(
+                    FormulaTerm(index, inputs[i], o, function.name, a * gain, b - a * gain * center, c)
+                )
+        return found
+
+    def _figures(self, digits: int | None, errors: bool = False) -> list[Figures]:
+        values, counts = self._forest.constants, self._precision.digits
+        if digits is not None:
+            counts = (_checks.integer("digits", digits, 1, 17),) * len(values)
+        if not errors:
+            return [Figures(decimal(value, count)) for value, count in zip(values, counts, strict=True)]
+        found = [with_error(*constant) for constant in self.constants]
+        if digits is None:
+            return found
+        return [Figures(decimal(v, digits), figures.error) for v, figures in zip(values, found, strict=True)]
+
+    def _lines(self, notation: Text, digits: int | None, errors: bool) -> str:
+        pieces = self._forest.written(notation, notation.names(self.names), self._figures(digits, errors))
+        return "\n".join(piece.text for piece in pieces)
+
+    def text(self, digits: int | None = None, *, errors: bool = False) -> str:
+        """One line for each output, in Python's syntax. A name that could be misread is between backticks.
+
+        Args:
+            digits: The significant digits of every fitted constant. By default each has three, or as many
+                more as keep the printed formula's error within 10%, or within 1e-6 of the target's spread.
+            errors: Write each fitted constant with its standard error, as `(7.213 ± 0.031)`.
+        """
+        return self._lines(Text(), digits, errors)
+
+    def latex(self, digits: int | None = None, *, errors: bool = False) -> str:
+        """One line of LaTeX for each output, without the dollar signs. The arguments are those of `text`."""
+        return self._lines(Latex(), digits, errors)
+
     @functools.cached_property
-    def symbols(self) -> tuple[Any, ...]:
+    def symbols(self) -> tuple["sympy.Symbol", ...]:
         """A SymPy symbol for each column."""
         import sympy
 
         return tuple(sympy.Symbol(name) for name in self.names)
 
     @functools.cached_property
-    def expressions(self) -> tuple[Any, ...]:
+    def expressions(self) -> tuple["sympy.Expr", ...]:
         """A SymPy expression for each output, with unrounded constants."""
-        from jaxkan._symbolic.algebra import expressions
+        return tuple(self.rounded(17))
 
-        return expressions(self._network, self.symbols)
+    def rounded(self, digits: int | None = None) -> list["sympy.Expr"]:
+        """The expressions with their constants rounded as in `text`, for display."""
+        from jaxkan._expressions.sympy_notation import Expressions
 
-    @property
-    def terms(self) -> list[FormulaTerm]:
-        """Every term. In layer 0, `input` is the column of `x`."""
-        found = []
-        for index, layer in enumerate(self._network.layers):
-            columns = (self._network.columns if not index else None) or range(layer.shape.inputs)
-            for n, (i, o, function) in enumerate(layer.terms):
-                (a, b, c), (center, gain) = layer.constants[n].tolist(), layer.scaling[:, i].tolist()
-                found.append(
-                    FormulaTerm(index, columns[i], o, function.name, a * gain, b - a * gain * center, c)
-                )
-        return found
-
-    def rounded(self, digits: int = 4) -> list[Any]:
-        """The expressions with each constant at `digits` significant digits, for display."""
-        import sympy
-
-        from jaxkan._symbolic.algebra import expressions
-
-        def short(number: Any) -> Any:
-            value = float(f"{float(number):.{digits}g}")
-            return (
-                sympy.Integer(int(value))
-                if value.is_integer() and abs(value) < 1e6
-                else sympy.Float(value, digits)
-            )
-
-        shown = expressions(
-            self._network, self.symbols, 10.0 ** -min(_checks.integer("digits", digits, 1, 17) + 3, 13)
-        )
-        return [e.xreplace({number: short(number) for number in e.atoms(sympy.Float)}) for e in shown]
-
-    def text(self, digits: int = 4) -> str:
-        """One line for each output."""
-        return "\n".join(map(str, self.rounded(digits)))
-
-    def latex(self, digits: int = 4) -> str:
-        """One line of LaTeX for each output, without the dollar signs."""
-        import sympy
-
-        def escaped(name: str) -> str:
-            return (
-                r"\text{" + "".join(_LATEX_ESCAPES.get(c, c if c.isprintable() else " ") for c in name) + "}"
-            )
-
-        odd = {s: escaped(s.name) for s in self.symbols if not re.fullmatch(r"[A-Za-z]+_?[0-9]*", s.name)}
-        return "\n".join(sympy.latex(expression, symbol_names=odd) for expression in self.rounded(digits))
+        return self._forest.written(Expressions(), self.symbols, self._figures(digits))
 
     def source(self, name: str = "formula") -> str:
         """Python source of a function that needs only NumPy, and takes one argument for each column.
 
         A column whose name is not a plain identifier becomes `x0`, `x1` and so on.
         """
-        import sympy
-        from sympy.printing.numpy import NumPyPrinter
-
-        def plain(word: str) -> bool:
-            return (
-                bool(re.fullmatch(r"[A-Za-z]\w*", word, re.ASCII))
-                and not keyword.iskeyword(word)
-                and word not in ("numpy", "abs")
-            )
-
-        if not plain(name):
+        if not isinstance(name, str) or not is_plain(name):
             raise ValueError(f"name must be a plain Python identifier, but is {name!r}.")
-        arguments = []
-        for n, column in enumerate(self.names):
-            argument = column if plain(column) else f"x{n}"
-            while argument != column and argument in self.names:
-                argument += "_"
-            arguments.append(argument)
-        renamed = dict(zip(self.symbols, map(sympy.Symbol, arguments), strict=True))
-        with sympy.evaluate(False):
-            outputs = [expression.xreplace(renamed) for expression in self.expressions]
-        shared, outputs = sympy.cse(outputs, sympy.numbered_symbols("_h"), order="none")
-        write = NumPyPrinter({"order": "none"}).doprint
-        # A constant has to take the inputs' shape too.
-        results = [write(e) if e.free_symbols else f"{write(e)} + 0 * {arguments[0]}" for e in outputs]
-        listed = ", ".join(arguments)
+        notation, (parts, outputs) = Source(), self._forest
+        arguments, shared = notation.names(self.names), [Piece(f"_h{n}") for n in range(len(parts))]
+        writer = Writer(notation, arguments + shared, iter(self._figures(17)))
+        listed = ", ".join(argument.text for argument in arguments)
+        renamed = zip(arguments, self.names, strict=True)
         lines = [
             f"def {name}({listed}):",
-            *(f"    # {new}: {old!a}" for new, old in zip(arguments, self.names, strict=True) if new != old),
-            f"    {listed}, = numpy.array(numpy.broadcast_arrays({listed}), float)",
-            *(f"    {symbol} = {write(expression)}" for symbol, expression in shared),
-            f"    return {', '.join(results)}",
+            *(f"    # {new.text}: {old!a}" for new, old in renamed if new.text != old),
+            f"    {listed}, = numpy.array(numpy.broadcast_arrays({listed}), numpy.float64)",
+            *(f"    {new.text} = {writer.sum(part).text}" for new, part in zip(shared, parts, strict=True)),
         ]
-        return "import numpy\n\n\n" + "\n".join(lines) + "\n"
+        # A constant has to take the inputs' shape too.
+        results = [
+            writer.sum(tree).text + f" + 0*{arguments[0].text}" * (not columns(tree)) for tree in outputs
+        ]
+        return "import numpy\n\n\n" + "\n".join([*lines, f"    return {', '.join(results)}"]) + "\n"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __str__(self) -> str:
         return self.text()
 
     def __repr__(self) -> str:
-        return f"<Formula of {len(self.terms)} terms, with error {self.error:.3g}>"
+        short = self.size <= 60 and not self._forest.parts
+        shown = self.text().replace("\n", ", ") if short else f"of size {self.size:,}"
+        return f"<Formula {shown}, with error {self.error:.3g}>"

@@ -9,6 +9,9 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
+from jaxkan._expressions.refit import Sample
+from jaxkan._expressions.rewrites import as_written
+from jaxkan._expressions.rounding import Judge
 from jaxkan._model.functions import FUNCTIONS
 from jaxkan._model.modules import KAN, to_model, to_network
 from jaxkan._model.network import Network
@@ -18,9 +21,11 @@ from jaxkan._solvers import marquardt
 from jaxkan._surgery.attribution import edge_moments
 from jaxkan._surgery.grids import finite_inputs, spread_rows
 from jaxkan._surgery.pruning import keep_edges
+from jaxkan._symbolic.conversion import to_forest
 from jaxkan._symbolic.curves import Fit, fit_curves
 from jaxkan._symbolic.edges import Edge, Library, read_library, sample_edges, snap
-from jaxkan._symbolic.formula import Formula
+from jaxkan._symbolic.formula import Formula, Snapped
+from jaxkan._symbolic.precision import of_classifier, of_regression
 
 MAX_EDGES = 1000
 NAMES = "mse", "binary", "multiclass"
@@ -279,4 +284,19 @@ def to_formula(
         steps = int(np.clip(_FINAL_WORK / _work(snapped, len(more.x)), 10, 150))
         snapped = search.refit(snapped, more, steps)[0]
     snapped = snapped.replace(feature_names=known)
-    return Formula.measured(snapped, to_model(snapped, dtype), labels, every, kind)
+    forest = to_forest(snapped)
+    if loss == "mse" and not forest.parts and len(forest.constants) < 40:
+        positive, trees = set(np.flatnonzero(x.min(0) > 0).tolist()), []
+        for tree, target, size in zip(forest.outputs, rows.y.T, unit, strict=True):
+            sample = Sample(rows.x.T.copy(), target, np.ones(len(target)))
+            judge = Judge(sample, positive, len(target), (rounding * size) ** 2)
+            trees.append(as_written(judge.rounded(judge.fit(tree)).tree, positive))
+        forest = forest._replace(outputs=tuple(trees))
+    outputs = forest(x.T).T
+    error = float(kind.per_row(outputs, y).mean())
+    if loss == "mse":
+        error, seen = error**0.5, of_regression(forest, x.T, y.T, np.ones(len(x)))
+    else:
+        seen = of_classifier(x.T, kind.gauss_newton(outputs, y)[0])
+    result = Snapped(snapped, to_model(snapped, dtype))
+    return Formula.of_forest(forest, seen, names=labels, columns=known, error=error, snapped=result)

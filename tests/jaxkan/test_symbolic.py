@@ -34,9 +34,9 @@ def test_fit_prune_and_snap_recover_the_exact_formula_twice_alike(x64, toy):
 
     formula, other = jaxkan.to_formula(steps(), *toy, names=("x", "y")), steps()
     other(100 * toy[0])
-    assert formula.text() == "exp(y**2 + sin(3.142*x))" and formula.error < 1e-9
+    assert formula.text() == "exp(y**2 + sin(pi*x))" and formula.error < 1e-9
     assert jaxkan.to_formula(other, *toy, names=("x", "y")).expressions == formula.expressions
-    assert formula.latex(3) == r"e^{y^{2} + \sin{\left(3.14 x \right)}}"
+    assert formula.latex(3) == r"\exp\left(y^{2} + \sin\left(\pi\,x\right)\right)"
 
 
 @pytest.mark.parametrize(
