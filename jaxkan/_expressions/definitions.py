@@ -33,7 +33,8 @@ def _power(base: "_Symbolic", exponent: "_Symbolic") -> "_Symbolic":
 
 
 def _exceeds(a: "_Symbolic", b: "_Symbolic") -> Any:
-    return np.sign(a - b + abs(a - b))
+    side = _call(_SIGN, (a - b).tree)
+    return (side + side**2) / 2
 
 
 # The operations that a tree has no call for.

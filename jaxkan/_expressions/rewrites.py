@@ -133,6 +133,11 @@ def shortened(fitted: Fitted, judge: Judge, work: float = math.inf) -> Fitted:
 def as_written(tree: Sum, positive: Container[int]) -> Sum:
     """The same formula as a person writes it: `s / (s + 1.9)` for `1 / (1 + 1.9 / s)`, and phases in sines."""
 
+    def is_reciprocal(term: Term) -> bool:
+        return bool(term.factors) and all(
+            isinstance(b, int) and b in positive and p.value < 0 and not p.free for b, p in term.factors
+        )
+
     def rewrite(term: Term) -> Term:
         coefficient, factors = term.coefficient, []
         for base, power in term.factors:
@@ -167,6 +172,11 @@ def as_written(tree: Sum, positive: Container[int]) -> Sum:
                             for t in base.terms
                         )
                     )
+            elif isinstance(base, Sum) and not power.free and all(map(is_reciprocal, base.terms)):
+                # 1/sqrt(1/v**2 - 1/c**2) is v/sqrt(1 - v**2/c**2).
+                for column, by in max(base.terms, key=lambda t: t.coefficient.value > 0).factors:
+                    base = shifted(base, column, by)
+                    factors.append(Factor(column, by.times(power)))
             factors.append(Factor(base, power))
         joined: dict[object, Factor] = {}
         for base, power in factors:

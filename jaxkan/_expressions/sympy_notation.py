@@ -1,5 +1,6 @@
 """Formulas as SymPy expressions. Importing this imports SymPy, which takes longer than printing does."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,6 +48,10 @@ _FUNCTIONS: dict[str, Any] = {
 
 
 class Expressions:
+    def __init__(self, names: Sequence[str]) -> None:
+        # `lambdify` would take the constant for a column of the same name.
+        self._pi = sympy.Float(math.pi, 17) if "pi" in names else sympy.pi
+
     def number(self, figures: Figures) -> sympy.Expr:
         digits = figures.value.partition("e")[0].replace(".", "").lstrip("0")
         return sympy.Float(figures.value, max(len(digits), 15))
@@ -55,7 +60,7 @@ class Expressions:
         return sympy.Integer(value)
 
     def pi(self) -> sympy.Expr:
-        return sympy.pi
+        return self._pi
 
     def sum(self, terms: Sequence[tuple[bool, sympy.Expr]]) -> sympy.Expr:
         return sympy.Add(*(-term if minus else term for minus, term in terms))

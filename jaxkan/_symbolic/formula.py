@@ -207,7 +207,7 @@ class Formula:
         """The expressions with their constants rounded as in `text`, for display."""
         from jaxkan._expressions.sympy_notation import Expressions
 
-        return self._forest.written(Expressions(), self.symbols, self._figures(digits))
+        return self._forest.written(Expressions(self.names), self.symbols, self._figures(digits))
 
     def source(self, name: str = "formula") -> str:
         """Python source of a function that needs only NumPy, and takes one argument for each column.
