@@ -74,7 +74,7 @@ def train(member: Member, options: Options, recipe: Recipe, folder: Any) -> tupl
     """The run to return, the recipe as it turned out, and any error that cut it short."""
     grid = options.grids[-1] if options.grids else member.given.grid
     if recipe.optimizer == "additive":
-        return additive.fitted(member, grid, recipe)[0], recipe, None
+        return additive.fitted(member, grid, recipe).run, recipe, None
     run, recipe, error = _best_run(member, options, recipe, folder)
     if error or not recipe.additive:
         return run, recipe.replace(additive=False), error

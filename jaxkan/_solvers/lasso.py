@@ -1,4 +1,4 @@
-"""A cross-validated group lasso and ridge, averaged over their penalties."""
+"""Cross-validated paths of the group lasso and of ridge regression, and an average over them."""
 
 from typing import NamedTuple
 
@@ -12,10 +12,13 @@ _FOLDS, _ITERATIONS = 8, 20
 _PATH = np.geomspace(1, 1e-3, 22)
 
 
-class Average(NamedTuple):
-    coefficients: np.ndarray  # (groups, features, out), for each group's first feature and then its others
-    intercept: np.ndarray  # (out,)
-    unseen: np.ndarray  # (rows, out): each row's outputs from the folds that did not train on it
+class Path(NamedTuple):
+    """Linear models under ever weaker penalties, in the units of the outputs' scaling."""
+
+    coefficients: np.ndarray  # (models, groups, features, out)
+    intercepts: np.ndarray  # (models, out)
+    held_out: np.ndarray  # (models, rows, out): each row's outputs from the fold that did not train on it
+    losses: np.ndarray  # (models, rows): the squared errors of those
 
 
 def _largest_eigenvalue(x: np.ndarray, weight: np.ndarray) -> float:
@@ -33,13 +36,13 @@ def _norms(coefficients: np.ndarray, features: int) -> np.ndarray:
     return np.sqrt(squares).reshape(*coefficients.shape[:-2], 1, -1)
 
 
-def averaged(rows: Rows, loss: Loss, scaling: np.ndarray) -> Average:
-    """The linear model of centred features `rows.x`, (rows, groups, features), in the outputs' `scaling`.
+def path(rows: Rows, loss: Loss, scaling: np.ndarray) -> Path:
+    """The lasso's and the ridge's models of the centred features `rows.x`, (rows, groups, features).
 
-    A group's first feature enters by itself, and its others together (Chouldechova and Hastie 2015,
-    "Generalized additive model selection"). The lasso suits a few strong groups, and the ridge many weak
-    ones. All folds of both take their steps side by side, by FISTA (Beck and Teboulle 2009). The result
-    averages over both paths, weighing each point by how likely its cross-validated errors are.
+    The lasso adds `penalty * (|b[0]| + ||b[1:]||)` for each group's coefficients b, so a group's first
+    feature can enter without the others (Chouldechova and Hastie 2015, "Generalized additive model
+    selection"). It suits a few strong groups, and the ridge many weak ones. All folds of both take their
+    steps side by side, by FISTA (Beck and Teboulle 2009).
     """
     (count, groups, features), y, weight = rows.x.shape, rows.y, rows.weight
     x = np.hstack([rows.x.reshape(count, -1), np.ones((count, 1))], dtype=np.float32)
@@ -52,39 +55,45 @@ def averaged(rows: Rows, loss: Loss, scaling: np.ndarray) -> Average:
     def outputs(point: np.ndarray) -> np.ndarray:
         return (point.reshape(-1, x.shape[1]) @ x.T).reshape(*point.shape[:-1], count)
 
-    def errors_of(nodes: np.ndarray) -> np.ndarray:
+    def errors(nodes: np.ndarray) -> np.ndarray:
         return loss.errors(scaling[0] + scaling[1] * nodes, y, scaling[1])
 
-    def slope(point: np.ndarray) -> np.ndarray:
-        return ((shares * errors_of(outputs(point).mT).mT.astype(np.float32)).reshape(-1, count) @ x).reshape(
-            point.shape
-        )
+    def gradient(point: np.ndarray) -> np.ndarray:
+        pulls = shares * errors(outputs(point).mT).mT.astype(np.float32)
+        return (pulls.reshape(-1, count) @ x).reshape(point.shape)
 
     point = np.zeros((2, _FOLDS + 1, y.shape[1], x.shape[1]), np.float32)  # of the lasso, and of the ridge
-    first, points, unseen, errors = _norms(slope(point)[0, -1, :, :-1], features).max(), [], [], []
+    first = _norms(gradient(point)[0, -1, :, :-1], features).max()
     ends = (np.array([y.min(0), y.max(0)]) - scaling[0]) / scaling[1]
+    points, held_out, losses = [], [], []
     for share in _PATH.tolist():
         ahead = point
         for iteration in range(_ITERATIONS):
-            new = ahead - step * slope(ahead)
+            new = ahead - step * gradient(ahead)
             lasso, ridge = new[..., :-1]
             lasso *= np.maximum(1 - step * share * first / (_norms(lasso, features) + 1e-30), 0)
             ridge /= 1 + 30 * share**2
             point, ahead = new, new + iteration / (iteration + 3) * (new - point)
+        points.append(point[:, -1].mT)
         # A row that is left out may lie far beyond the others, which new rows within their range do not.
-        held_out = np.clip(outputs(point)[:, fold, :, np.arange(count)], *ends).swapaxes(0, 1)
-        points.append(point[:, -1])
-        unseen.append(held_out)
-        errors.append([weight @ (errors_of(one) ** 2).mean(1) for one in held_out])
-        if (
-            len(errors) > 8
-            and np.min(errors[-4:]) > np.min(errors)
-            and (np.diff(errors[-2:], axis=0) > 0).all()
-        ):
+        held_out.append(np.clip(outputs(point)[:, fold, :, np.arange(count)], *ends).swapaxes(0, 1))
+        losses.append((errors(held_out[-1]) ** 2).mean(-1))
+        # The path ends once both models are well past their best and still getting worse.
+        means = np.array(losses) @ weight
+        if len(means) > 8 and means[-4:].min() > means.min() and (means[-1] > means[-2]).all():
             break
-    likelihood = (np.min(errors) / (np.array(errors) + 1e-30) + 1e-30) ** (effective_rows(weight) / 2)
-    likelihood = likelihood / likelihood.sum() if likelihood.any() else likelihood + 1 / likelihood.size
-    mean = np.tensordot(likelihood, np.array(points), 2).T
-    return Average(
-        mean[:-1].reshape(groups, features, -1), mean[-1], np.tensordot(likelihood, np.array(unseen), 2)
-    )
+    found = np.concatenate(points)
+    coefficients = found[:, :-1].reshape(len(found), groups, features, -1)
+    return Path(coefficients, found[:, -1], np.concatenate(held_out), np.concatenate(losses))
+
+
+def model_weights(losses: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each model's share in an average, from its cross-validated `losses` (models, rows).
+
+    A mean squared error e on n rows has a likelihood of e^(-n / 2). That is averaged over Bayesian
+    bootstrap samples of the rows, so a model that leads by a few lucky rows does not take all (Yao,
+    Vehtari, Simpson and Gelman 2018, "Using stacking to average Bayesian predictive distributions").
+    """
+    means = losses @ (weight[:, None] * np.random.default_rng(0).exponential(size=(len(weight), 200))) + 1e-30
+    likelihood = (means.min(0) / means) ** (effective_rows(weight) / 2)
+    return (likelihood / likelihood.sum(0)).mean(1)

@@ -15,6 +15,12 @@ def _bulk(values: np.ndarray) -> np.ndarray:
     return np.partition(values, [few, -1 - few], axis=0)[[few, -1 - few]]
 
 
+def _distances(values: np.ndarray) -> np.ndarray:
+    """Each value's distance from the middle of its column's bulk, in widths of the bulk; 0 if it has none."""
+    low, high = _bulk(values)
+    return abs(values - (low + high) / 2) / np.where(high > low, high - low, np.inf)
+
+
 @dataclasses.dataclass(frozen=True)
 class Tempered(Squared):
     """A target that is further from the bulk than the bulk is wide counts by its relative error.
@@ -29,9 +35,12 @@ class Tempered(Squared):
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> "Tempered":
-        """The bulk takes in the targets of rows whose inputs stand out too, since those explain them."""
-        (low, high), targets = _bulk(x), _bulk(y)
-        explained = y[((abs(x - (low + high) / 2) > high - low) & (high > low)).any(1)]
+        """The bulk takes in the targets that a far input explains, as a line in that input would.
+
+        That input has to be at least half as far out as the target. A mildly unusual row explains nothing.
+        """
+        inputs, targets = _distances(x).max(1, initial=0), _bulk(y)
+        explained = y[(inputs > 1) & (2 * inputs >= _distances(y).max(1))]
         targets = np.concatenate([targets, explained])
         return cls(tuple(targets.min(0).tolist()), tuple(targets.max(0).tolist()))
 
