@@ -11,10 +11,11 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks
-from jaxkan._estimators.choice import Design, choose
+from jaxkan._estimators.choice import Design, Trial, choose
 from jaxkan._estimators.repeats import observations
-from jaxkan._estimators.warps import find_warps, on_raw_columns, warped
+from jaxkan._estimators.warps import find_warps, on_raw_columns, warped, with_jumps
 from jaxkan._fit.fit import fit
+from jaxkan._fit.minibatch import default_batch_size
 from jaxkan._inference import activations, fits_host, predict
 from jaxkan._interop.files import load, save
 from jaxkan._model.modules import KAN, Width, to_network
@@ -28,7 +29,14 @@ try:
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-    from jaxkan._estimators.encoding import Encoding, as_table, coded, find_levels, fit_encodings
+    from jaxkan._estimators.encoding import (
+        Encoding,
+        as_table,
+        coded,
+        find_levels,
+        fit_encodings,
+        without_outliers,
+    )
 except ImportError as error:
     raise ImportError(
         'jaxkan.sklearn needs scikit-learn: install the "sklearn" extra, or run pip install scikit-learn.'
@@ -40,6 +48,8 @@ __all__ = ["KANClassifier", "KANRegressor"]
 _LEAST_RESOLUTION = 2000
 # So does data near the end of float32's range, 3e38, since knots lie beyond the data.
 _LARGEST = 1e35
+# Rows times squared weights, above which a run of Levenberg-Marquardt takes longer than one of Adam.
+_COSTLY = 1e9
 _OPTIONS_OF_FIT = (
     "grids",
     "optimizer",
@@ -63,6 +73,10 @@ def _outputs(model: KAN, x: np.ndarray) -> np.ndarray:
         return activations(network, x)[0]
     with jax.enable_x64(network.dtype == np.float64):
         return predict(model, x).astype(np.float64)
+
+
+def _log_probabilities(logits: np.ndarray) -> np.ndarray:
+    return log_softmax(np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits)
 
 
 class _Estimator(BaseEstimator):
@@ -119,7 +133,8 @@ class _Estimator(BaseEstimator):
             )
         seed, columns = int(check_random_state(self.random_state).randint(2**31)), y.reshape(len(y), -1)
         targets = np.eye(outputs)[y] if y.dtype.kind == "i" and outputs > 1 else columns
-        encodings, x = fit_encodings(table, targets, weight, self._levels, self._names(), seed)
+        clipped = targets if y.dtype.kind == "i" else without_outliers(targets, robust=loss == "huber")
+        encodings, x = fit_encodings(table, clipped, weight, self._levels, self._names(), seed)
         # A column's first input is the column itself, with its gaps filled.
         firsts = np.cumsum([0, *(len(encoding.names) for encoding in encodings)]).tolist()
         warps = {firsts[n]: warp for n, warp in find_warps(table).items() if n not in self._levels}
@@ -128,34 +143,44 @@ class _Estimator(BaseEstimator):
         wide = _needs_float64(x) or _needs_float64(y)
         dtype = np.float64 if wide else np.float32
 
-        measure, scores = find_loss(loss), warped(x, warps)
+        measure = find_loss(loss)
+        # With a batch size, `fit` would take far targets at face value.
+        may_batch = self.optimizer == "auto" and (loss != "mse" or (clipped == targets).all())
 
-        def train(design: Design, rows: np.ndarray) -> tuple[KAN, dict[str, np.ndarray]]:
+        def train(design: Design, rows: np.ndarray, **settings: Any) -> tuple[KAN, dict[str, np.ndarray]]:
+            own = with_jumps(warps if design.warped else {}, design.jumps, x)
+
             def part(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
-                return (
-                    (scores if design.warped else x)[index],
-                    y[index],
-                    weight[index] if np.ptp(weight) else None,
-                )
+                return warped(x[index], own), y[index], weight[index] if np.ptp(weight) else None
 
-            validation = None
+            validation, settings = None, options | settings
             if design.stops_early:
                 kept_back, rows = np.split(np.random.default_rng(seed).permutation(rows), [len(rows) // 6])
                 validation = part(kept_back)
             widths = [x.shape[1], *design.hidden, outputs]
             model = KAN(widths, self.grid, self.degree, rngs=nnx.Rngs(seed), param_dtype=dtype)
+            if design.noisy and may_batch and len(rows) * to_network(model).size ** 2 > _COSTLY:
+                settings["batch_size"] = self.batch_size or default_batch_size(len(rows))
             inputs, values, shares = part(rows)
-            result = fit(model, inputs, values, sample_weight=shares, validation=validation, **options)
-            return on_raw_columns(result.model, warps) if design.warped else result.model, result.history
+            result = fit(model, inputs, values, sample_weight=shares, validation=validation, **settings)
+            return on_raw_columns(result.model, own) if own else result.model, result.history
 
-        def losses(design: Design, rest: np.ndarray, test: np.ndarray) -> np.ndarray:
-            unit = measure.scales(Rows(x, columns, weight).pick(rest), outputs).unit
-            return np.asarray(measure.per_row(_outputs(train(design, rest)[0], x[test]), columns[test], unit))
+        def trial(design: Design, rest: np.ndarray, test: np.ndarray) -> Trial:
+            # On many rows, one start shows what a design is worth. The winner gets its restarts afterwards.
+            model, _ = train(design, rest, restarts=1 if len(rest) > 1000 else self.restarts)
+            rows, found = Rows(x, columns, weight).pick(rest), _outputs(model, x[test])
+            unit = (traced := measure.traced(rows, outputs)).scales(rows, outputs).unit
+            losses = np.asarray(traced.per_row(found, columns[test], unit))
+            if y.dtype.kind == "i":
+                found = np.exp(_log_probabilities(found))[:, -outputs:]
+            return Trial(losses, None if callable(loss) else targets[test] - found)
 
         with jax.enable_x64(wide):
-            hidden, shape = None if automatic else tuple(self.hidden), (x.shape[1], outputs)
-            values = columns if measure.regression else None
-            design = choose(losses, hidden, bool(warps), values, weight, shape, seed)
+            hidden, values = (
+                None if automatic else tuple(self.hidden),
+                columns if measure.regression else None,
+            )
+            design = choose(trial, hidden, bool(warps), x, values, weight, outputs, seed)
             self.model_, self.history_ = train(design, np.arange(len(x)))
         self._encodings = encodings
         names = [name for encoding in encodings for name in encoding.names]
@@ -295,8 +320,7 @@ class KANClassifier(ClassifierMixin, _Estimator):
         return logits[:, 0] if logits.shape[1] == 1 else logits
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        logits = self._raw(X)
-        return log_softmax(np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits)
+        return _log_probabilities(self._raw(X))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return np.exp(self.predict_log_proba(X))

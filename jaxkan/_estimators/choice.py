@@ -1,9 +1,13 @@
-"""Choosing an estimator's hidden layer, and the scale of its heavy-tailed columns, on held-out rows."""
+"""Choosing an estimator's hidden layer, and the warps of its columns, on held-out rows."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from jaxkan._estimators.jumps import Jump, find_jumps
+from jaxkan._model.modules import Width
 
 _FEWEST_ROWS, _MOST_ROWS = 50, 16_000
 # Enough for two of them to be held out.
@@ -15,14 +19,18 @@ _NEARLY_EXACT = 0.01
 
 
 class Design(NamedTuple):
-    hidden: tuple[Any, ...]
+    hidden: tuple[Width, ...]
     warped: bool  # whether heavy-tailed columns go in as normal scores
     stops_early: bool = False  # whether some rows are kept back, to end training where they fit best
+    noisy: bool = False  # whether noise is known to limit the fit, so that second-order steps gain nothing
+    jumps: tuple[Jump, ...] = ()
 
 
 class Trial(NamedTuple):
-    design: Design
-    losses: np.ndarray  # weighted, on each held-out row
+    """A design that was trained on some of the rows, on each of all the rows."""
+
+    losses: np.ndarray
+    residuals: np.ndarray | None  # (rows, outputs); None under a loss of the user's
 
 
 def _hidden_layers(rows: int, inputs: int, outputs: int) -> list[tuple[int, ...]]:
@@ -32,58 +40,76 @@ def _hidden_layers(rows: int, inputs: int, outputs: int) -> list[tuple[int, ...]
     return [] if inputs == 1 else [(narrow,), (wide,)] if wide >= 2 * narrow else [(wide,)]
 
 
+def _split(rows: int, values: np.ndarray | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Three quarters of the rows to train on, and the rest.
+
+    A few far-out `values` may hold most of the variance, so each side gets its share of them.
+    """
+    order = np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS]
+    test = order[: len(order) // 4]
+    if values is not None:
+        size = (abs(values - values.mean(0)) / np.maximum(values.std(0), 1e-300)).max(1)
+        far = order[np.argsort(-size[order], kind="stable")[:_FAR_ROWS]]
+        test = np.concatenate([test[~np.isin(test, far)], far[1::4]])
+    return order[~np.isin(order, test)], test
+
+
 def choose(
-    losses: Callable[[Design, np.ndarray, np.ndarray], np.ndarray],
-    hidden: Sequence[Any] | None,
+    run: Callable[[Design, np.ndarray, np.ndarray], Trial],
+    hidden: Sequence[Width] | None,
     heavy_tails: bool,
+    x: np.ndarray,
     values: np.ndarray | None,
     weight: np.ndarray,
-    shape: tuple[int, int],
+    outputs: int,
     seed: int,
 ) -> Design:
     """The safest design, unless another is clearly better on a quarter of the rows.
 
     Args:
-        losses: Trains a design on some rows, and gives its loss on each of some others.
+        run: Trains a design on the first rows that it is given, and evaluates it on the second.
         hidden: The hidden widths, or None to choose them.
         heavy_tails: Whether there are columns to warp.
+        x: The model's inputs.
         values: A regression's targets (rows, outputs), whose variance is the losses' unit; else None.
         weight: Of each row.
-        shape: The numbers of inputs and outputs.
+        outputs: How many the model has.
         seed: Of the split.
     """
-    first = Design(tuple(hidden or ()), heavy_tails and len(weight) >= _FEWEST_ROWS)
-    layers = _hidden_layers(len(weight), *shape) if hidden is None else []
-    if len(weight) < _FEWEST_ROWS or not (layers or heavy_tails):
+    first = Design(tuple(hidden or ()), heavy_tails and len(x) >= _FEWEST_ROWS)
+    if len(x) < _FEWEST_ROWS or not (hidden is None or heavy_tails):
         return first
-    order = np.random.default_rng(seed).permutation(len(weight))[:_MOST_ROWS]
-    test, rest = np.split(order, [len(order) // 4])
-    if heavy_tails and values is not None:
-        # A few far-out targets may hold most of the variance. Each side gets its share of them, in turn.
-        size = (abs(values - values.mean(0)) / np.maximum(values.std(0), 1e-300)).max(1)
-        far = order[np.argsort(-size[order], kind="stable")[:_FAR_ROWS]]
-        test = np.concatenate([test[~np.isin(test, far)], far[1::4]])
-        rest = order[~np.isin(order, test)]
-    tried: list[Trial] = []
+    rest, test = _split(len(x), values if heavy_tails else None, seed)
+    both, trials = np.concatenate([test, rest]), dict[Design, Trial]()
 
-    def trial(design: Design) -> Trial:
-        if not (same := [old for old in tried if old.design == design]):
-            tried.append(Trial(design, losses(design, rest, test) * weight[test]))
-        return (same or tried)[-1]
+    def losses(design: Design) -> np.ndarray:
+        if design not in trials:
+            trials[design] = run(design, rest, both)
+        return trials[design].losses[: len(test)] * weight[test]
 
-    def better(safe: Design, others: list[Design]) -> Design:
-        before = trial(safe).losses
-        best, after = min(map(trial, [safe, *others]), key=lambda found: found.losses.mean())
-        gain = before - after
+    def best(designs: Sequence[Design]) -> Design:
+        return min(designs, key=lambda design: losses(design).mean())
+
+    def is_exact(design: Design) -> bool:
+        return bool(losses(design).sum() < _NEARLY_EXACT * weight[test].sum())
+
+    def better(safe: Design, others: Sequence[Design]) -> Design:
+        gain = losses(safe) - losses(other := best([safe, *others]))
         # A gain on a few far-out rows is never many standard errors, however large, so halving counts too.
-        clear = gain.mean() > min(1.5 * gain.std() / np.sqrt(len(gain)), abs(before.mean()) / 2)
-        return best if clear else safe
+        clear = gain.mean() > min(1.5 * gain.std() / np.sqrt(len(gain)), abs(losses(safe).mean()) / 2)
+        return other if clear else safe
 
-    # Second-order steps guard against noise of one size. Where it grows with the target, as it does for
-    # prices, a hidden layer learns the largest rows by heart, and differently in every run.
-    stops = values is not None and len(weight) >= _FEWEST_TO_STOP
-    rivals = [Design(layer, first.warped, stops and layer == layers[0]) for layer in layers]
-    chosen = better(first, rivals)
+    # Levenberg-Marquardt's evidence assumes noise of one size. Where it grows with the target, as it does
+    # for prices, a hidden layer overfits the largest rows, and differently in every run.
+    stops = values is not None and len(x) >= _FEWEST_TO_STOP
+    designs = [first]
+    for number, layer in enumerate(_hidden_layers(*x.shape, outputs) if hidden is None else []):
+        noisy = number > 0 and not is_exact(best(designs))
+        designs.append(Design(layer, first.warped, stops and not number, noisy))
+    chosen = functools.reduce(lambda safe, other: better(safe, [other]), designs)
     chosen = better(chosen, [design._replace(warped=False) for design in (first, chosen)])
-    exact = trial(chosen).losses.sum() < _NEARLY_EXACT * weight[test].sum()
-    return chosen._replace(stops_early=False) if exact else chosen
+    residuals = trials[best(list(trials))].residuals
+    if residuals is not None and not is_exact(chosen) and (jumps := find_jumps(x[both], residuals)):
+        simpler, other = (one._replace(warped=chosen.warped, jumps=jumps) for one in (first, best(designs)))
+        chosen = better(chosen, [better(simpler, [other])])
+    return chosen._replace(stops_early=False) if is_exact(chosen) else chosen

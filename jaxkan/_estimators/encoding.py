@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import _safe_indexing, check_array
 
+from jaxkan._problems.losses.tempered import Tempered
+
 # Up to this many levels get an input each. More would add more weights than most tables can settle.
 MOST_INDICATORS = 8
 _FOLDS = 10
+_TYPES = {
+    "category": ("categor", "enum"),
+    "time": ("date", "timestamp", "timedelta", "duration"),
+    "unknown": ("object", "str", "<u", "large_string"),
+}
 
 Levels = dict[int, list[Any]]
 """The levels of each categorical column, by the column's number."""
@@ -41,15 +48,14 @@ def _is_number(cell: Any) -> bool:
 
 
 def _kinds(table: Any) -> list[str]:
-    """For each column, "category", "number", or "unknown" if only its values can tell.
+    """For each column, "category", "time", "number", or "unknown" if only its values can tell.
 
     Types go by their names, which are alike in NumPy, pandas and Polars.
     """
     types = list(table.dtypes) if hasattr(table, "dtypes") else [table.dtype] * table.shape[1]
     kinds = []
     for name in (str(dtype).lower() for dtype in types):
-        text = name.startswith(("object", "str", "<u", "large_string"))
-        kinds.append("category" if name.startswith(("categor", "enum")) else "unknown" if text else "number")
+        kinds.append(next((kind for kind, starts in _TYPES.items() if name.startswith(starts)), "number"))
     return kinds
 
 
@@ -80,7 +86,7 @@ def find_levels(table: Any, features: Any, names: list[str]) -> Levels:
     """The levels of the columns that are named in `features`, are of a category type, or hold text."""
     chosen, levels = _chosen(features, names), {}
     for column, kind in enumerate(_kinds(table)):
-        if kind == "number" and column not in chosen:
+        if kind in ("number", "time") and column not in chosen:
             continue
         cells = _cells(table, column).tolist()
         if kind == "unknown" and column not in chosen:
@@ -96,6 +102,24 @@ def find_levels(table: Any, features: Any, names: list[str]) -> Levels:
     return levels
 
 
+def _codes(cells: np.ndarray, levels: list[Any]) -> np.ndarray:
+    """Each cell's place among the levels. A number matches a level that reads as it, and so does its text."""
+
+    def number(cell: Any) -> Any:
+        return float(cell) if isinstance(cell, str) and _is_number(cell) else cell
+
+    codes = {key(level): code for key in (number, lambda same: same) for code, level in enumerate(levels)}
+    codes = codes | {None: np.nan}
+    return np.array([codes[cell] if cell in codes else codes.get(number(cell), -1) for cell in cells], float)
+
+
+def _nanoseconds(values: Any) -> np.ndarray:
+    """Times since 1970 in UTC, or durations, whatever unit they are stored in."""
+    duration = str(values.dtype).lower().startswith(("timedelta", "duration"))
+    times = np.asarray(values, "timedelta64[us]" if duration else "datetime64[us]")
+    return np.where(np.isnat(times), np.nan, 1e3 * times.view(np.int64))
+
+
 def coded(table: Any, levels: Levels, estimator: Any) -> np.ndarray:
     """The table as float64, with NaN for a missing cell and -1 for a level that is not in `levels`."""
 
@@ -109,8 +133,9 @@ def coded(table: Any, levels: Levels, estimator: Any) -> np.ndarray:
     columns = []
     for column, kind in enumerate(kinds):
         if column in levels:
-            codes = {level: code for code, level in enumerate(levels[column])} | {None: np.nan}
-            values = np.array([[codes.get(cell, -1)] for cell in _cells(table, column)])
+            values = _codes(_cells(table, column), levels[column])[:, None]
+        elif kind == "time":
+            values = _nanoseconds(_safe_indexing(table, column, axis=1))[:, None]
         elif kind == "number":
             values = _safe_indexing(table, [column], axis=1)
         else:
@@ -188,6 +213,17 @@ def _categorical(
         inputs[~rest] = _level_means(codes[rest], targets[rest], weight[rest], count)[codes[~rest]]
     labels = [f"{name} effect" + f" {n}" * (targets.shape[1] > 1) for n in range(targets.shape[1])]
     return Encoding(labels, 0.0, _level_means(codes, targets, weight, count)), inputs
+
+
+def without_outliers(y: np.ndarray, robust: bool) -> np.ndarray:
+    """Targets (rows, out) for the levels' means, clipped so that a wrong one does not spoil its level.
+
+    A `robust` loss expects many such targets, so all are clipped that lie far beyond the middle 80%.
+    """
+    if not robust:
+        return Tempered.of(y[:, :0], y).winsorized(y)
+    low, high = np.quantile(y, [0.1, 0.9], axis=0)
+    return np.where(high > low, np.clip(y, 2 * low - high, 2 * high - low), y)
 
 
 def fit_encodings(

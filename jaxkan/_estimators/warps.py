@@ -1,10 +1,11 @@
-"""Heavy-tailed columns: trained on their normal scores, which the first layer then takes in.
+"""Columns that are trained on another scale, which the first layer then takes in.
 
-On its own scale such a column has nearly all its rows in a sliver of its range, and a row beyond that
-range meets a tangent that runs on for ever. An edge on the normal scores is still a function of the
-column alone, so the trained model can be rewritten to take the raw column.
+A heavy-tailed column has nearly all its rows in a sliver of its range, so it is replaced by its normal
+scores. A spline cannot jump, so a column is pulled apart where the target does. An edge on the new scale
+is still a function of the column alone, so the trained model can be rewritten to take the raw column.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from scipy.special import ndtr, ndtri
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
+from jaxkan._estimators.jumps import Jump
 from jaxkan._kernels import Settings
 from jaxkan._model.modules import KAN, to_model, to_network
 
@@ -22,6 +24,8 @@ _HEAVY = 15
 _QUANTILES = 25
 # Straight pieces for each interval of a spline. They keep it to about a thousandth of its size.
 _PIECES = 20
+# The gap at a jump, as a share of the column's range: two intervals of the default grid, in which to turn.
+_GAP = 0.7
 
 
 class Warp(NamedTuple):
@@ -47,6 +51,20 @@ def find_warps(x: np.ndarray) -> dict[int, Warp]:
     return warps
 
 
+def with_jumps(warps: dict[int, Warp], jumps: Sequence[Jump], x: np.ndarray) -> dict[int, Warp]:
+    """The warps of the columns of `x`, with a gap in the scores at each jump."""
+    result = dict(warps)
+    for column in {jump.column for jump in jumps}:
+        ends = np.array([x[:, column].min(), x[:, column].max()])
+        warp = warps.get(column, Warp(ends, np.array([-1.0, 1.0])))
+        _, below, above = np.array([jump for jump in jumps if jump.column == column]).T
+        values = np.unique(np.concatenate([warp.values, below, above]))
+        result[column] = Warp(
+            values, warp(values) + _GAP * np.ptp(warp.scores) * (values[:, None] >= above).sum(1)
+        )
+    return result
+
+
 def warped(x: np.ndarray, warps: dict[int, Warp]) -> np.ndarray:
     x = x.copy()
     for number, warp in warps.items():
@@ -57,7 +75,7 @@ def warped(x: np.ndarray, warps: dict[int, Warp]) -> np.ndarray:
 def _corners(warp: Warp, count: int, dtype: np.dtype) -> np.ndarray:
     """`count` raw values: the warp's corners, more between them, and the rest where it is flat."""
     between = np.interp(
-        np.linspace(warp.scores[0], warp.scores[-1], count - _QUANTILES - 2), warp.scores, warp.values
+        np.linspace(warp.scores[0], warp.scores[-1], count - len(warp.values) - 2), warp.scores, warp.values
     )
     inner = np.unique(np.concatenate([warp.values, between]).astype(dtype)).astype(np.float64)
     step = abs(inner).max()

@@ -18,25 +18,18 @@ from jaxkan._fit.result import FitResult, delivered
 from jaxkan._fit.review import reviewed
 from jaxkan._fit.sources import Data, Sampler, Stream
 from jaxkan._fit.start import Member
-from jaxkan._fit.tables import Table
+from jaxkan._fit.tables import Columns, Table
 from jaxkan._fit.training import run_course, train
 from jaxkan._model.modules import KAN, KANLayer, origin, to_network
-from jaxkan._model.network import Network
 from jaxkan._problems.losses import Loss
 
 
-def _named(model: Any, x: Any) -> Network:
-    """The model's network on the host, with the column names of `x` if it has none yet."""
+def _read_data(model: Any, options: Options, x: Any, y: Any, weight: Any, seed: int, known: Any) -> Data:
+    """The rows, checked against the model. Their `columns` hold its network, on the host and with names."""
     network = _sharding.fetch(to_network(model))
-    names = _checks.column_names(x) if hasattr(x, "shape") else None
-    return network.replace(feature_names=network.feature_names or names)
-
-
-def _read_data(
-    network: Network, options: Options, x: Any, y: Any, weight: Any, seed: int, known: Any
-) -> Data:
+    columns = Columns(network, options.loss)
     if y is not None:
-        table = Table(network, options.loss, x, y, weight)
+        table = Table(columns, x, y, weight)
         for name, values in (("x", _checks.table(network, x)), ("y", _checks.numbers("y", y))):
             _checks.resolved(name, values, network.dtype)
         return table
@@ -48,21 +41,22 @@ def _read_data(
         raise ValueError("sample_weight needs arrays x and y: let an iterable yield (x, y, weight) instead.")
     if options.full_batch:
         raise ValueError(f"optimizer={options.optimizer!r} needs arrays x and y: use 'adam' on a stream.")
-    return Sampler(network, options.loss, x, seed, known) if callable(x) else Stream(network, options.loss, x)
+    return Sampler(columns, x, seed, known) if callable(x) else Stream(columns, x)
 
 
-def _read_validation(network: Network, options: Options, validation: Any) -> Table | None:
+def _read_validation(data: Data, validation: Any) -> Table | None:
     if validation is None:
         return None
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError(f"validation must be (x, y) or (x, y, weight), but is {validation!r:.60}.")
-    return Table(network, options.loss, *validation, name="validation ")
+    return Table(data.columns, *validation, name="validation ")
 
 
 def _member(
-    model: Any, network: Network, data: Data, validation: Any, seed: int, options: Options, loss: Loss | None
+    model: Any, data: Data, validation: Table | None, seed: int, options: Options, loss: Loss | None
 ) -> Member:
-    """`loss` is one that has been traced already, if there is any."""
+    """`loss` stands for that of the options, and is traced already."""
+    network = data.columns.network
     sample = start.sample_of(network, data, options.mesh)
     loss = loss or options.loss.traced(sample, network.out_features)
     scales = loss.scales(sample, network.out_features)
@@ -103,9 +97,11 @@ def fit(
             `(x, y)` or `(x, y, weight)` batches, or a jittable function from a key to `(x, y)`.
         y: (n,) or (n, out_features). For "multiclass", class numbers or a probability per class.
         loss: "mse"; "huber", for targets with outliers; "binary" or "multiclass", on logits; or
-            `loss(outputs, targets)` in JAX, which returns a value for each row, or their mean.
+            `loss(outputs, targets)` in JAX, which returns a value for each row, or their mean. One
+            column of targets comes as (n, 1), or as (n,) if the function is written for that.
         optimizer: "lm" (Levenberg-Marquardt), "lbfgs", "adam" (with a cosine schedule), an Optax
-            transformation, or "auto", which takes "lm" for small problems and "adam" for large.
+            transformation, or "auto", which takes "lm" for small problems ("lbfgs" with a loss
+            of your own) and "adam" for large.
         epochs: Passes over the data. For "lm" and "lbfgs", the most steps on each grid.
         steps: Optimiser steps, in place of `epochs`.
         batch_size: Rows in a step, over all devices and hosts.
@@ -114,7 +110,8 @@ def fit(
         update_grids: Whether knots follow the hidden values as those move.
         sparsity: The weight of the L1 and entropy penalty on the edges; 1e-3 suits `prune`.
         smoothness: The weight of the penalty on the edges' curvature. By default "lm" sets it from
-            the noise in the data, and the other optimisers use none.
+            the noise in the data. Where "auto" takes another optimiser and holds rows out, it starts
+            high and falls. Otherwise there is none.
         sample_weight: (n,), the relative weight of each row.
         validation: `(x, y)` or `(x, y, weight)`. The model with the lowest loss on it is returned.
         restarts: How many initial weights to try, of which the model's own are the first.
@@ -141,21 +138,23 @@ def fit(
     """
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
-    network, seed = _named(model, x), _checks.integer("seed", seed, 0)
-    data = _read_data(network, options, x, y, sample_weight, seed, {})
-    held_out = _read_validation(network, options, validation)
+    seed = _checks.integer("seed", seed, 0)
+    data = _read_data(model, options, x, y, sample_weight, seed, {})
+    held_out = _read_validation(data, validation)
     folder = None if checkpoint is None else Checkpoints(options)
     # Every checkpoint of version 1 is of a minibatch run on the rows as they were given.
     batched = folder is not None and folder.version == 1
-    if isinstance(data, Table) and not batched and merges_copies(network, data, options):
+    if isinstance(data, Table) and not batched and merges_copies(data, options):
         data = data.distinct()
-    recipe = choose(network, origin(model).new, data, held_out is not None, options, batched)
-    if (own_loss := None if batched else tempered(data, options)) and isinstance(data, Table):
-        recipe = recipe.replace(far_targets=int((own_loss.shares(data.y) < 1).sum()))
-    if recipe.held_out and isinstance(data, Table):
-        order = np.random.default_rng(seed).permutation(len(data))
-        held_out, data = map(data.subset, np.split(order, [recipe.held_out]))
-    member = _member(model, network, data, held_out, seed, options, own_loss)
+    recipe = choose(data, origin(model).new, held_out is not None, options, batched)
+    own_loss = None
+    if isinstance(data, Table):
+        if not batched and (own_loss := tempered(data, held_out, options)):
+            recipe = recipe.replace(far_targets=int((own_loss.shares(data.y) < 1).sum()))
+        if recipe.held_out:
+            order = np.random.default_rng(seed).permutation(len(data))
+            held_out, data = map(data.subset, np.split(order, [recipe.held_out]))
+    member = _member(model, data, held_out, seed, options, own_loss)
     run, recipe, error = train(member, options, recipe, folder)
     return delivered(reviewed(model, member, run, options, recipe, error is not None), error)
 
@@ -203,20 +202,18 @@ def fit_many(
     known: dict[Any, Any] = {}
     columns = ([None] * count if values is None else values for values in lists.values())
     for model, x, y, weight, held_out, seed in zip(models, *columns, strict=True):
-        network, seed = _named(model, x), _checks.integer("A seed", seed, 0)
-        data = _read_data(network, settings, x, y, weight, seed, known)
-        held_out, loss = _read_validation(network, settings, held_out), members[0].loss if members else None
-        member = _member(model, network, data, held_out, seed, settings, loss)
-        members.append(member.prepared(network, settings.grids[0] if settings.grids else None, settings))
+        seed = _checks.integer("A seed", seed, 0)
+        data = _read_data(model, settings, x, y, weight, seed, known)
+        held_out, loss = _read_validation(data, held_out), members[0].loss if members else None
+        member = _member(model, data, held_out, seed, settings, loss)
+        members.append(member.prepared(member.given, settings.grids[0] if settings.grids else None, settings))
     kinds = [member.kind for member in members]
     if odd := [n for n, kind in enumerate(kinds) if kind != kinds[0]]:
         raise ValueError(
             f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart."
         )
     new = all(member.origin.new for member in members)
-    course = Minibatch(
-        members, settings, choose(members[0].given, new, members[0].data, True, settings, True)
-    )
+    course = Minibatch(members, settings, choose(members[0].data, new, True, settings, batched=True))
     at, error = run_course(course, members, settings, course.recipe, None)
     parts, stopped = zip(models, members, at.runs, strict=True), error is not None
     return delivered(

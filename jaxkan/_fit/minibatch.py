@@ -28,6 +28,11 @@ _BLOW_UP = 1000
 _STIFF, _SUPPLE = 3000, 0.3
 
 
+def default_batch_size(rows: int) -> int:
+    """A power of two that gives about 100 steps an epoch. Under 32 rows, a step's overhead dominates."""
+    return 1 << min(max(round(math.log2(rows / 100)), 5), 10)
+
+
 def _default_epochs(rows: int, steps: int) -> int:
     return max(min(100, max(_DEFAULT_ROWS // rows, 5)), -(-_FEWEST_STEPS // steps))
 
@@ -38,7 +43,7 @@ def _epochs(
     """The tables' batches, the rows of an epoch on all hosts, and the batch size."""
     counts = _sharding.from_each_host(max(map(len, tables)), plan.row_mesh)
     rows = int(counts.sum())
-    batch = min(batch or 1 << min(max(round(math.log2(rows / 100)), 5), 10), rows)
+    batch = min(batch or default_batch_size(rows), rows)
     steps, most, pairs = -(-rows // batch), int(counts.max()), zip(tables, seeds, strict=True)
     return [Epochs(table, steps, most, seed, plan.row_mesh) for table, seed in pairs], rows, batch
 

@@ -23,14 +23,14 @@ _Trial = Generator[None, None, Team]
 
 
 class _Heat(NamedTuple):
-    """Each start trains until it has had `steps` on this stage's grid, and the best `keep` go on."""
+    """One stage of the halving: each start trains to `steps` on its grid, and the best `keep` go on."""
 
     problem: LeastSquares
     stage: int
     steps: int
     keep: int
-    thin: bool = False
-    final: bool = False  # the stage's winner, on all rows
+    thin: bool = False  # whether to try it with fewer hidden nodes afterwards
+    final: bool = False  # whether this is the winner on all rows, which gets a second try with less smoothing
 
 
 def _score(team: Team) -> float:
@@ -40,7 +40,7 @@ def _score(team: Team) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """Successive halving among the starts, each a team of one, and then the winner to the end."""
+    """Successive halving among the starts (Jamieson and Talwalkar 2016), and then the winner to the end."""
 
     problem: LeastSquares
     solver: FullBatchSolver
@@ -49,16 +49,17 @@ class Race:
     steps: int  # the most on a grid
     move: bool = True
     sparse_on: np.ndarray | None = None  # under a sparsity penalty, the rows to judge hidden nodes on
-    extras: Any = None  # the problem's own unknowns, at the start
+    patient: bool = False  # whether rounds go on that gain little, as they may under a falling smoothness
 
     def first(self) -> Snapshot:
-        teams = [Team((Run(one, self.extras),), self.solver.init(self.problem, [one])) for one in self.starts]
-        # Every third start is of another kind: as narrow as can be under the sparsity, and else rough.
+        teams = [Team((Run(one),), self.solver.init(self.problem, [one])) for one in self.starts]
+        # Random weights alone seldom leave the basin that the penalty favours. So every third start is of
+        # another kind: with one node to a layer under a sparsity penalty, and otherwise almost unsmoothed.
         for n in range(2, len(teams), 3):
             if self.sparse_on is None:
                 teams[n] = teams[n]._replace(state=self.solver.loosened(teams[n].state) or teams[n].state)
             else:
-                teams[n] = teams[n]._replace(runs=(Run(_narrowed(self.starts[n]), self.extras),))
+                teams[n] = teams[n]._replace(runs=(Run(_narrowed(self.starts[n])),))
         return Snapshot((0, 0, 0), tuple(teams))
 
     def _heats(self) -> Iterator[_Heat]:
@@ -105,7 +106,7 @@ class Race:
             (run,), state, *_ = play(heat.problem, self.solver, team, round_)
             # The sparsity is most of the score, and falls slowly.
             least = (0.02 if self.sparse_on is None else 0.002) * abs(run.score) + 1e-28
-            slow = team.slow + 1 if abs(run.score - before.score) <= least else 0
+            slow = team.slow + 1 if abs(run.score - before.score) <= least and not self.patient else 0
             if run.status != "diverged":
                 run = run.replace(status="converged" if slow == 2 else "finished")
             yield (team := Team((run,), state, team.steps + most, slow))
@@ -131,7 +132,7 @@ class Race:
         """
         (run,), x = team.runs, self.sparse_on
         if tries and x is not None and (smaller := _without_weakest(run.network, x)):
-            trial = Team((Run(smaller, run.extras, checks=run.checks),), team.state)
+            trial = Team((Run(smaller, checks=run.checks),), team.state)
             trial = yield from self._trial(heat, trial, heat.steps)
             if _score(trial) < 1.2 * _score(team):
                 return min(team, (yield from self._thinned(heat, trial, tries - 1)), key=_score)

@@ -16,6 +16,14 @@ from jaxkan._solvers import FULL_BATCH
 MAX_LM_PARAMETERS = FULL_BATCH["lm"].most_parameters
 # Adam's peak rates for a new model, and for one that has a function to lose.
 NEW_RATE, TRAINED_RATE = 0.06, 0.01
+# The most work in a step of "lm", for a regression and for a classifier. A run has about 100 steps, so the
+# second equals the 3e11 or so of a default run of Adam, compilation included. A regression gets five times
+# that, since second-order steps can gain it many digits. They gain a classifier none.
+_MOST_WORK = {True: 1e10, False: 2e9}
+# The work of the race among starts, in which each takes about 40 steps: less than a run of Adam.
+_RACE_WORK = 8e10
+# With this many rows for each parameter, overfitting adds about 3% to the noise, and holding out costs more.
+_ROWS_A_PARAMETER = 30
 
 
 def _size(network: Network, grid: int | None) -> int:
@@ -26,11 +34,15 @@ def _size(network: Network, grid: int | None) -> int:
     return network.size + sum(more)
 
 
-def _seconds(network: Network, grid: int | None, rows: int) -> float:
-    """Roughly what a step of "lm" takes on two cores. By the clock, runs would not repeat."""
+def _work(network: Network, grid: int | None, rows: int) -> float:
+    """The cost of a step of "lm", in operations of a matmul. No clock is read, so runs repeat.
+
+    The leading terms count J^T J and the factorisations. The others are NumPy's passes over the bases, the
+    Jacobian and the matrix, and its calls for each layer, weighted by how much slower than a matmul they are.
+    """
     size, nodes = _size(network, grid), sum(layer.shape.inputs for layer in network.layers)
-    per_row = 1e-7 * nodes + network.out_features * size * (1e-9 + size * 1.5e-11)
-    return 2e-4 * len(network.layers) + rows * per_row + size**2 * (2e-8 + 2e-11 * size)
+    per_row = network.out_features * size * (size + 67) + 6700 * nodes
+    return rows * per_row + 4 / 3 * size**2 * (size + 1000) + 1.3e7 * len(network.layers)
 
 
 def _optimizer(network: Network, grid: int | None, rows: int | None, options: Options) -> str:
@@ -47,8 +59,7 @@ def _optimizer(network: Network, grid: int | None, rows: int | None, options: Op
         return "adam"
     if options.loss.kind == "custom":
         return "lbfgs" if rows * size <= 5e6 else "adam"
-    # A regression can gain many digits from second-order steps. A classifier cannot.
-    return "lm" if _seconds(network, grid, rows) <= (0.15 if options.loss.regression else 0.03) else "adam"
+    return "lm" if _work(network, grid, rows) <= _MOST_WORK[options.loss.regression] else "adam"
 
 
 def _restarts(network: Network, grid: int | None, rows: int, options: Options, name: str) -> int:
@@ -56,81 +67,77 @@ def _restarts(network: Network, grid: int | None, rows: int, options: Options, n
         return options.restarts or 1
     if not FULL_BATCH[name].second_order:
         return 4 if options.optimizer == "auto" else 1
-    seconds = _seconds(network, grid, min(rows, SEARCH_ROWS))
-    # A start takes about 40 steps in the race, which is to last about a second.
-    return int(np.clip(1.2 / (40 * seconds), 1 if seconds > 0.02 else 3, 12))
+    affordable = _RACE_WORK / (40 * _work(network, grid, min(rows, SEARCH_ROWS)))
+    # Three starts are the fewest that include one of each kind, and are worth twice the budget.
+    return int(np.clip(affordable, 1 if affordable < 1.5 else 3, 12))
 
 
-def merges_copies(network: Network, table: Table, options: Options) -> bool:
-    """Whether the model could learn rows by heart, and it is ours to keep it from that."""
+def merges_copies(table: Table, options: Options) -> bool:
+    """Whether copies of a row should count once, since `fit` is to judge the noise from the rows."""
     automatic = options.optimizer == "auto" and not options.minibatch_options
-    ours = options.full_batch.second_order if options.full_batch else automatic
+    judges = options.full_batch.second_order if options.full_batch else automatic
+    few = len(table) < 1000 * table.columns.network.size
     # A loss of the user's may return one number for all rows, which cannot be weighted.
-    return ours and not table.on_disk and options.loss.kind != "custom" and len(table) < 1000 * network.size
+    return judges and few and not table.on_disk and options.loss.kind != "custom"
 
 
-def _is_ours(data: Data, options: Options) -> bool:
-    """Whether this is a regression on a table in which the user has left all care for the noise to us."""
+def is_default_regression(data: Data, options: Options) -> bool:
+    """Whether this is a regression on a table in memory, with no option that bears on the noise."""
     given = options.epochs, options.steps, options.sparsity, options.minibatch_options
     plain = options.optimizer == "auto" and options.smoothness is None and not any(given)
     return plain and options.loss.regression and isinstance(data, Table) and not data.on_disk
 
 
-def tempered(data: Data, options: Options) -> Tempered | None:
+def tempered(data: Table, validation: Table | None, options: Options) -> Tempered | None:
     """The loss in place of "mse", if a few targets lie far from all others."""
-    if not (_is_ours(data, options) and options.loss.kind == "mse" and isinstance(data, Table)):
+    if not (is_default_regression(data, options) and options.loss.kind == "mse"):
         return None
-    # Inputs are looked at only if some target stands out.
-    for x in (data.x[:, :0], data.x):
-        if (loss := Tempered.of(x, data.y)).shares(data.y).min() == 1:
-            return None
-    return loss
+    tables = [data] if validation is None or validation.on_disk else [data, validation]
+    y = np.concatenate([table.y for table in tables])
+    # The inputs are looked at only if some target stands out.
+    if Tempered.of(y[:, :0], y).shares(y).min() == 1:
+        return None
+    loss = Tempered.of(np.concatenate([table.x for table in tables]), y)
+    return loss if loss.shares(y).min() < 1 else None
 
 
-def _has_rival(network: Network, new: bool, data: Data, options: Options) -> bool:
-    """Whether the network has to beat an additive model. That needs a node for each output in every layer."""
-    room = all(len(layer.groups) >= network.out_features for layer in network.layers)
-    enough = isinstance(data, Table) and len(data) >= FEWEST_ROWS
-    return _is_ours(data, options) and new and options.update_grids and room and enough
-
-
-def choose(
-    network: Network, new: bool, data: Data, validated: bool, options: Options, batched: bool
-) -> Recipe:
+def choose(data: Data, new: bool, validated: bool, options: Options, batched: bool) -> Recipe:
     """The recipe, but for the lengths that `minibatch` works out. `batched` rules out full-batch solvers."""
-    one_host, rows = _sharding.host_count(options.mesh) == 1, len(data) if isinstance(data, Table) else None
+    network, grids = data.columns.network, tuple(options.grids or ())
+    one_host, rows = _sharding.host_count(options.mesh) == 1, len(data) if isinstance(data, Table) else 0
     if (options.restarts or 1) > 1 and not new:
         raise ValueError("restarts draws new weights, but this model is already trained: pass a new one.")
     if (options.restarts or 1) > 1 and (isinstance(data, Stream) or not one_host):
         raise ValueError("restarts needs arrays or a function of a key, on one host: leave it out.")
-    grids = tuple(options.grids) if options.grids else None
-    rival = not batched and _has_rival(network, new, data, options)
-    if rival and isinstance(data, Table):
+    # The additive baseline needs a node for each output in every layer.
+    room = all(len(layer.groups) >= network.out_features for layer in network.layers)
+    free = new and options.update_grids and not batched and is_default_regression(data, options)
+    if baseline := free and room and rows >= FEWEST_ROWS:
         # With more columns than rows, no network can tell which of them matter.
-        if network.in_features > len(data):
-            return Recipe("additive", grids, rows=rows, additive=True)
+        if network.in_features > rows:
+            return Recipe("additive", grids or None, rows=rows, additive=True)
         # Intervals beyond one for each row cost time, and nothing could fill them in.
-        if max(grids or [network.grid]) > len(data):
-            grids = tuple(dict.fromkeys(min(grid, len(data)) for grid in grids or [network.grid]))
-    whole = None if batched or options.minibatch_options else rows
-    name = _optimizer(network, (grids and max(grids)) or None, whole, options)
-    restarts = _restarts(network, (grids and grids[0]) or None, rows or 0, options, name) if new else 1
-    # Without Levenberg-Marquardt's prior, only held-out rows keep a large model from learning the noise.
+        if max(grids or [network.grid]) > rows:
+            grids = tuple(dict.fromkeys(min(grid, rows) for grid in grids or [network.grid]))
+    whole = None if batched or options.minibatch_options else rows or None
+    name = _optimizer(network, max(grids, default=None), whole, options)
+    restarts = _restarts(network, grids[0] if grids else None, rows, options, name) if new else 1
     held_out, length, solver = 0, options.epochs or options.steps, FULL_BATCH.get(name)
     evidence = solver is not None and solver.second_order
+    # Without the evidence, only held-out rows keep a large model from learning the noise.
     if isinstance(data, Table) and options.optimizer == "auto" and not (evidence or validated or length):
-        guarded = one_host and not data.on_disk and 20 <= len(data) < 30 * network.size
-        held_out = min(len(data) // 6, 10_000) * guarded
-    smoothness = "evidence" if evidence else "falling" if held_out and name == "adam" else 0.0
+        few = one_host and not data.on_disk and 20 <= rows < _ROWS_A_PARAMETER * network.size
+        held_out = min(rows // 6, 10_000) if few else 0
+    smoothness = "evidence" if evidence else "falling" if held_out else 0.0
     rate = (NEW_RATE if new else TRAINED_RATE) if options.learning_rate is None else options.learning_rate
     return Recipe(
         name,
-        grids,
+        grids or None,
         restarts,
         steps=length or (solver.most_steps if solver else None),
         learning_rate=rate if name == "adam" else None,
         smoothness=smoothness if options.smoothness is None else options.smoothness,  # type: ignore
-        rows=rows,
+        rows=rows or None,
         held_out=held_out,
-        additive=rival,  # until the network has beaten it
+        additive=baseline,  # until the network has beaten it
     )

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxkan._model.modules import KAN
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -46,7 +48,7 @@ class FitResult:
     """A trained model, and how it got there.
 
     Attributes:
-        model: The new model.
+        model: The new `KAN`; or a `KANLayer`, if that is what was trained.
         history: Arrays with one entry for each check of the run: "step", "grid", "loss", and with
             validation rows "validation_loss". Losses are in the data's units, without penalties.
         status: "finished" after all its steps, or "converged" when it stopped gaining. Otherwise
@@ -58,7 +60,7 @@ class FitResult:
         unknowns: The constants that `solve` found.
     """
 
-    model: Any
+    model: KAN
     history: dict[str, np.ndarray]
     status: str
     optimizer: str

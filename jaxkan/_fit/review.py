@@ -1,4 +1,4 @@
-"""The last word on a run: is its model better than the one that was given, and than a constant?"""
+"""Turning a run into a result, after comparing its model with the given one and with a constant."""
 
 import warnings
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from jaxkan._arrays import cast, to_host
 from jaxkan._fit.loop import Run
 from jaxkan._fit.options import Options
+from jaxkan._fit.recipe import is_default_regression
 from jaxkan._fit.result import FitResult, Recipe, history
 from jaxkan._fit.sources import Stream
 from jaxkan._fit.start import Member, on_every_host
@@ -45,15 +46,27 @@ def _price(network: Network, x: np.ndarray, options: Options) -> float:
     return price + penalties(network, finite_inputs(network, x), options.sparsity, 0)[1]
 
 
-def _constant(member: Member, rows: Rows) -> np.ndarray:
-    outputs = np.tile(member.scales.constant, (len(rows.x), 1)).astype(member.given.dtype)
-    return member.loss.per_row(outputs, rows.y, member.scales.unit)
+def _without_constant_columns(network: Network, x: np.ndarray) -> Network:
+    """The same function on `x`, with level edges from the columns that have one value there.
+
+    Training says nothing about their other values, at which the edges would still be their random selves.
+    """
+    if not (constant := np.ptp(network.enter(x), axis=1) == 0).any():
+        return network
+    layer = to_host(network.layers[0])
+    values = np.einsum(
+        "oif,if->oi", layer.weight, layer.features(layer.standardize(network.enter(x[:1])))[..., 0]
+    )
+    # B-splines add up to 1, and the last feature is the base activation.
+    level = values[..., None] * (np.arange(layer.shape.features) < layer.shape.features - 1)
+    layer = layer.replace(weight=np.where(constant[:, None], level, layer.weight))
+    return network.with_layer(0, cast(layer, network.dtype))
 
 
 @np.errstate(all="ignore")
 def _judged(member: Member, network: Network, score: float, options: Options) -> tuple[Network, str | None]:
-    """The network to return, and what there is to say against it."""
-    constant = np.average(_constant(member, member.sample), weights=member.sample.weight)
+    """The network to return, and the status "unimproved" or "poor" if it deserves one."""
+    constant = np.average(member.constant_losses(member.sample), weights=member.sample.weight)
     if member.origin.new and score < constant - 0.1 * abs(constant):
         return network, None
     rows, whole = _rows(member.data if member.validation is None else member.validation, options)
@@ -62,10 +75,13 @@ def _judged(member: Member, network: Network, score: float, options: Options) ->
     given = follow(given, member.sample.x, options.grids[-1], False)[0] if options.grids else given
     own, before, fault = member.losses(network, rows), member.losses(given, rows), None
     slack = _price(given, member.sample.x, options) - _price(network, member.sample.x, options)
+    # Fewer rows than weights can always be fitted more closely, so there the loss on new rows counts.
+    if len(rows.x) < given.size and not (member.origin.new or member.validation or options.grids):
+        slack -= max(score - rows.weight @ own, 0) * is_default_regression(member.data, options)
     if np.isfinite(before).all() and _is_worse(own - before, rows, whole, slack):
         network, own, fault = given, before, "unimproved"
     # A constant cannot be told from a model that has rightly found nothing, but for rounding.
-    poor = _is_worse(own - _constant(member, rows), rows, whole, 1e-3 * abs(constant) + 1e-6)
+    poor = _is_worse(own - member.constant_losses(rows), rows, whole, 1e-3 * abs(constant) + 1e-6)
     return network, "poor" if poor else fault
 
 
@@ -73,6 +89,9 @@ def reviewed(model: Any, member: Member, run: Run, options: Options, recipe: Rec
     """The result of a run, which was `cut` short or not, as a model of the kind that was given."""
     dtype, steps = member.given.dtype, run.checks[-1].step if run.checks else 0
     network, fault = _judged(member, cast(run.kept.network, dtype), run.kept.score, options)
+    # The sample of a table in memory has the extremes of every column.
+    if member.origin.new and not fault and isinstance(member.data, Table) and not member.data.on_disk:
+        network = _without_constant_columns(network, member.sample.x) if options.update_grids else network
     if isinstance(model, KANLayer):
         # A layer has no output scaling, so its weights take that in.
         (offset, spread), (layer,) = to_host(network.scaling), to_host(network.layers)

@@ -14,11 +14,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxkan import _sharding
-from jaxkan._fit.tables import SAMPLE_ROWS, Table
+from jaxkan._fit.tables import SAMPLE_ROWS, Columns, Table
 from jaxkan._kernels import memory
-from jaxkan._model.network import Network
 from jaxkan._problems.feeds import Draws, Lookups, Slices, drawn
-from jaxkan._problems.losses import Loss, Rows
+from jaxkan._problems.losses import Rows
 from jaxkan._programs import Traced, compiled
 
 # Rows are shuffled within windows, each made of blocks from all over the data, so a disk reads in runs.
@@ -97,8 +96,8 @@ class Epochs:
 class Stream:
     """An iterable of (x, y) or (x, y, weight), cut into batches of one size."""
 
-    def __init__(self, network: Network, loss: Loss, batches: Any) -> None:
-        self._network, self._loss, self._batches = network, loss, batches
+    def __init__(self, columns: Columns, batches: Any) -> None:
+        self.columns, self._batches = columns, batches
         self.repeats = (first_pass := iter(batches)) is not batches
         self._pass = self._checked(first_pass)
         self._head: list[Rows] = []
@@ -133,7 +132,8 @@ class Stream:
                     "To train on arrays, call fit(model, x, y)."
                 )
             if len(batch[0]) and (len(batch) == 2 or np.any(batch[2])):
-                table = Table(self._network, self._loss, *batch, name=f"batch {number}'s ")
+                table = Table(self.columns, *batch, name=f"batch {number}'s ")
+                self.columns = table.columns
                 if number % self._stride == 0:
                     self._kept.append(table.read(np.arange(min(len(table), SAMPLE_ROWS // 64))))
                 if len(self._kept) > 64:
@@ -193,10 +193,10 @@ class Stream:
 class Sampler:
     """A jittable function from a key to (x, y). Its batches never leave the device."""
 
-    def __init__(self, network: Network, loss: Loss, function: Any, seed: int, known: dict[Any, Any]) -> None:
+    def __init__(self, columns: Columns, function: Any, seed: int, known: dict[Any, Any]) -> None:
         """`known` holds the functions that this call of `fit_many` has traced already."""
         partial = function if isinstance(function, jax.tree_util.Partial) else jax.tree_util.Partial(function)
-        (self._arguments, structure), self._seed, self._dtype = jax.tree.flatten(partial), seed, network.dtype
+        (self._arguments, structure), self._seed, self.columns = jax.tree.flatten(partial), seed, columns
         if structure not in known:
             plain = Traced(lambda arguments, key: jax.tree.unflatten(structure, arguments)(key))
             use = functools.partial(drawn, plain)
@@ -207,7 +207,7 @@ class Sampler:
             batch = compiled(drawn, self.draw)(self.draw, self._arguments, self._keys(-1 - len(tables), 1)[0])
             if not isinstance(batch, tuple | list) or len(batch) != 2:
                 raise ValueError(f"x(key) returned a {type(batch).__name__}, but must return (x, y).")
-            tables.append(Table(network, loss, *batch, name="the drawn "))
+            tables.append(Table(columns, *batch, name="the drawn "))
         self.width = len(tables[0])
         self._sample = _joined([Rows(t.x, t.y, np.ones(len(t))) for t in tables], SAMPLE_ROWS)
 
@@ -220,7 +220,7 @@ class Sampler:
         return self._sample
 
     def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
-        live = (np.arange(capacity) < count).astype(self._dtype)
+        live = (np.arange(capacity) < count).astype(self.columns.network.dtype)
         arguments = [np.asarray(leaf)[None] for leaf in self._arguments]
         return Draws(arguments, self._keys(first, capacity)[None], live[None]), count
 

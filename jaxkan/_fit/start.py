@@ -22,7 +22,7 @@ from jaxkan._surgery.grids import center_and_size, finite_inputs, follow, knots_
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """One model of a run, with all that is its own."""
+    """One model of a run, with its data. Restarts and `fit_many` train several members side by side."""
 
     given: Network
     origin: Origin
@@ -49,11 +49,34 @@ class Member:
         with np.errstate(all="ignore"):
             return np.asarray(self.loss.per_row(outputs, rows.y, self.scales.unit))
 
+    def constant_losses(self, rows: Rows) -> np.ndarray:
+        """The same for the best model that ignores its inputs."""
+        outputs = np.tile(self.scales.constant, (len(rows.x), 1)).astype(self.given.dtype)
+        return self.loss.per_row(outputs, rows.y, self.scales.unit)
+
     def reported(self, network: Network, rows: Rows) -> float:
         return rows.weight @ self.loss.reported(activations(network, rows.x)[0], rows.y, self.scales.unit)
 
     def first_loss(self) -> float:
         return float(self.losses(self.start, self.sample.pick(slice(256))).mean())
+
+    def _in_new_units(self, network: Network) -> Network:
+        """A fitted network with the scales of these rows, if it fails on them and fits once rescaled.
+
+        That is the case when inputs or targets have changed their units. Training would not bridge it.
+        """
+        rows, first = self.sample.pick(slice(None)), network.layers[0]
+        constant = rows.weight @ self.constant_losses(rows)
+        fitted = (first.scaling[1] != 1).any()
+        if not fitted or constant <= 0 or rows.weight @ self.losses(network, rows) < 0.9 * constant:
+            return network
+        scaling = cast(_input_scaling(network.enter(rows.x).astype(np.float64)), network.dtype)
+        options = [network.with_layer(0, first.replace(scaling=scaling))]
+        if network.layers[-1].use_bias:
+            scaling = cast(np.stack(self.scales[:2]), network.dtype)
+            options += [one.replace(scaling=scaling) for one in (network, *options)]
+        losses = np.nan_to_num([rows.weight @ self.losses(one, rows) for one in options], nan=np.inf)
+        return options[losses.argmin()] if losses.min() < constant / 2 else network
 
     def prepared(self, network: Network, grid: int | None, options: Options) -> "Member":
         """The member with this network as its start. Only a new one is changed beyond its knots."""
@@ -62,8 +85,9 @@ class Member:
         scaling[0] *= network.layers[-1].use_bias
         network = network.replace(feature_names=None)
         if self.origin.new and (options.update_grids or not self.origin.own_knots):
-            start = prepare(_tamed(network) if self.origin.own_knots else network, x, scaling, grid)
+            start = prepare(_at_initial_size(network) if self.origin.own_knots else network, x, scaling, grid)
         else:
+            network = self._in_new_units(network) if options.update_grids else network
             start = follow(to_host(network), x, grid, options.update_grids)[0]
             if self.origin.new:
                 scaling[1] /= np.maximum(np.sqrt((activations(start, x)[0] ** 2).mean(0)), 1)
@@ -100,8 +124,8 @@ def _with_grid(layer: Layer, grid: int) -> Layer:
     return layer.replace(weight=np.concatenate([spline, layer.weight[..., -1:]], axis=-1))
 
 
-def _tamed(network: Network) -> Network:
-    """A new network's splines at their usual size, which carrying them to far-off knots has raised."""
+def _at_initial_size(network: Network) -> Network:
+    """A new network with its splines scaled back, since `update_grid` to far-off knots makes them large."""
     params = []
     for weight, *rest in network.params:
         size = abs(weight[..., :-1]).max((0, 2), keepdims=True) * weight.shape[1] ** 0.5
@@ -119,6 +143,14 @@ def redraw(network: Network, rng: np.random.Generator) -> Network:
     return cast(network.with_params(params), network.dtype)
 
 
+def _input_scaling(nodes: np.ndarray) -> np.ndarray:
+    """The centre and the gain (2, in) that standardise a layer's inputs (in, rows)."""
+    center, size = center_and_size(nodes)
+    # An outlier can drag the mean so far from the other values that float32 would round them together.
+    low, middle, high = np.quantile(nodes, (0.1, 0.5, 0.9), axis=1)
+    return np.stack([np.where((abs(center - middle) > high - low) & (high > low), middle, center), 1 / size])
+
+
 def prepare(
     network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | None, edit: Any = None
 ) -> Network:
@@ -129,12 +161,8 @@ def prepare(
     dtype, network = network.dtype, to_host(network)
     nodes, layers = network.enter(x).astype(np.float64), []
     for index, layer in enumerate(network.layers):
-        center, size = center_and_size(nodes)
-        # An outlier can drag the mean so far from the other values that float32 would round them together.
-        low, middle, high = np.quantile(nodes, (0.1, 0.5, 0.9), axis=1)
-        center = np.where((abs(center - middle) > high - low) & (high > low), middle, center)
         # Rounded now, so that a large offset is the same number in training and afterwards.
-        layer = layer.replace(scaling=to_host(cast(np.stack([center, 1 / size]), dtype)))
+        layer = layer.replace(scaling=to_host(cast(_input_scaling(nodes), dtype)))
         z, layer = layer.standardize(nodes), _with_grid(layer, grid or layer.shape.grid)
         layer = layer.replace(knots=knots_for(index, z, grid or layer.shape.grid, layer.shape.degree))
         layers.append(edit(index, layer, z) if edit else layer)

@@ -2,7 +2,7 @@
 
 import hashlib
 import mmap
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,15 +30,34 @@ def could_coincide(distinct: np.ndarray) -> bool:
     return bool(pairs * np.prod([count @ (count - 1) / pairs for count in counts]) >= 1)
 
 
+class Columns(NamedTuple):
+    """How the rows of one call are read. The first table's names order the columns of later ones."""
+
+    network: Network
+    loss: Loss
+    targets: tuple[str, ...] | None = None
+
+    def named_as(self, x: Any, y: Any) -> "Columns":
+        names = self.network.feature_names or _checks.column_names(x)
+        network = self.network.replace(feature_names=names)
+        return Columns(network, self.loss, self.targets or _checks.column_names(y))
+
+    def ordered(self, y: Any, name: str) -> np.ndarray:
+        """The targets as numbers, in the first table's order if they have the same names."""
+        found, values = _checks.column_names(y), _checks.numbers(name, y)
+        if found and self.targets and found != self.targets and sorted(set(found)) == sorted(self.targets):
+            return values[:, [found.index(target) for target in self.targets]]
+        return values
+
+
 class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
-    def __init__(
-        self, network: Network, loss: Loss, x: Any, y: Any, weight: Any = None, *, name: str = ""
-    ) -> None:
-        self._network, self._loss, self._name, self.dtype = network, loss, name, network.dtype
+    def __init__(self, columns: Columns, x: Any, y: Any, weight: Any = None, *, name: str = "") -> None:
+        self.columns, (network, loss, _) = columns.named_as(x, y), columns
+        self._name, self.dtype = name, network.dtype
         self.x = _checks.table(network, x, f"{name}x")
-        y = _checks.numbers(f"{name}y", y)
+        y = columns.ordered(y, f"{name}y")
         if np.ndim(x) > 2 and y.shape[: np.ndim(x) - 1] == np.shape(x)[:-1]:
             y = y.reshape(len(self.x), *y.shape[np.ndim(x) - 1 :])
         self.y = loss.shaped(y, len(self.x), network.out_features, f"{name}y")
@@ -55,9 +74,9 @@ class Table:
         return len(self.x)
 
     def _checked(self, x: np.ndarray, y: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
-        dtype, outputs = self._network.dtype, self._network.out_features
+        dtype, outputs = self.dtype, self.columns.network.out_features
         x = np.ascontiguousarray(_checks.finite(f"{self._name}x", x, dtype, rows))
-        return x, np.ascontiguousarray(self._loss.checked(y, outputs, dtype, f"{self._name}y", rows))
+        return x, np.ascontiguousarray(self.columns.loss.checked(y, outputs, dtype, f"{self._name}y", rows))
 
     def shares(self, index: np.ndarray) -> np.ndarray:
         return np.ones(index.shape) if self.weight is None else self.weight[index]
@@ -74,7 +93,7 @@ class Table:
         return Rows(x, y, self.shares(index))
 
     def subset(self, index: np.ndarray) -> "Table":
-        return Table(self._network, self._loss, *self.read(index), name=self._name)
+        return Table(self.columns, *self.read(index), name=self._name)
 
     def whole(self) -> Rows:
         """All rows in float64, with weights that add up to 1."""
@@ -96,10 +115,10 @@ class Table:
         if len(first) == len(rows) or could_coincide(rows[first]):
             return self
         weight = np.bincount(group, self.shares(np.arange(len(rows))))[np.argsort(first)]
-        return Table(self._network, self._loss, *self.read(np.sort(first))[:2], weight)
+        return Table(self.columns, *self.read(np.sort(first))[:2], weight)
 
     def digest(self) -> str:
-        """Of all values; of a large file, of its sample."""
+        """A hash of all values, or of a large file's sample."""
         small = not self.on_disk or self.x.nbytes <= _LARGE_FILE
         found = hashlib.sha256(str(len(self)).encode())
         for array in (*((self.x, self.y) if small else self.sample()[:2]), self.weight):

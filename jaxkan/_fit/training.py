@@ -1,4 +1,4 @@
-"""Carrying out a recipe: its solver and schedule, from any checkpoint, and then its rival."""
+"""Carrying out a recipe: its solver and schedule, from any checkpoint, and then the additive baseline."""
 
 import contextlib
 from collections.abc import Sequence
@@ -35,13 +35,12 @@ def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.R
     local = not options.update_grids and (first.origin.own_knots or not first.origin.new)
     gaps = np.diff(first.start.layers[0].knots)
     long_tail = len(first.start.layers) > 1 and bool((gaps.max(1) > _UNEVEN * gaps.min(1)).any())
-    request = Request(
-        first.given.dtype, options.smoothness, options.sparsity, _TAIL_SMOOTHNESS * long_tail, local
-    )
+    least, falling = _TAIL_SMOOTHNESS * long_tail, recipe.smoothness == "falling"
+    request = Request(first.given.dtype, options.smoothness, options.sparsity, least, local, falling)
     solver = FULL_BATCH[recipe.optimizer].of(request)
     sparse_on = representative(problem.rows.x, race.SEARCH_ROWS) if options.sparsity else None
     starts, stages = [member.start for member in members], recipe.grids or (None,)
-    return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on)
+    return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on, falling)
 
 
 def run_course(
@@ -79,8 +78,8 @@ def train(member: Member, options: Options, recipe: Recipe, folder: Any) -> tupl
     if error or not recipe.additive:
         return run, recipe.replace(additive=False), error
     try:
-        if rival := additive.challenge(member, run, grid, recipe):
-            return rival, recipe, None
+        if baseline := additive.challenge(member, run, grid, recipe):
+            return baseline, recipe, None
     except KeyboardInterrupt as stop:
         error = stop
     if recipe.grids != options.grids:

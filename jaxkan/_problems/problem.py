@@ -10,7 +10,7 @@ from jaxkan._problems.penalties import Penalty
 
 
 class Round(NamedTuple):
-    """A stretch of steps, during which knots and penalties stay as they are."""
+    """Some steps, during which knots and penalties stay as they are."""
 
     steps: int
     grid: int | None = None  # None keeps the network's own
@@ -27,6 +27,7 @@ class Measure(NamedTuple):
     price: float = 0.0  # the penalties that count when networks are compared
     # From a point and its inverse Hessian, how many times larger squared residuals are on rows left out.
     inflation: Callable[[np.ndarray, np.ndarray], float] | None = None
+    count: float | None = None  # of independent residuals, where their sizes correct the problem's own count
 
 
 class Layout:

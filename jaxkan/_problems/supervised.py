@@ -50,10 +50,25 @@ class Supervised:
         rows = effective_rows(self.rows.weight) if len(self.rows.x) >= FEWEST_ROWS else np.inf
         return rows * self.loss.freedom(len(self.unit))
 
+    @np.errstate(all="ignore")
+    def count_at(self, outputs: np.ndarray) -> float:
+        """`count`, corrected by the rows' gradients g: sum(w g^2) / sum(w^2 g^2), as in a sandwich variance.
+
+        That is Kish's size if all rows are equally noisy. It is the number of rows if the weights are
+        inverse variances, and near it if they favour a class that the model then seldom gets wrong.
+        """
+        weight = self.rows.weight
+        if not (np.ptp(weight) and np.isfinite(self.count)):
+            return self.count
+        root, residual = self.loss.gauss_newton(outputs, self.rows.y, self.unit)
+        squares = weight * ((residual[:, None] @ root) ** 2).sum((1, 2))
+        rows = min(np.nan_to_num(squares.sum() / (weight @ squares)), len(weight))
+        return max(rows * self.loss.freedom(len(self.unit)), self.count)
+
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
-        network, seen = follow(network, self.points, round_.grid, round_.move)
-        network = normalize_hidden(network, seen)
-        return network, penalties(network, seen, self.sparsity, round_.smoothness)[0]
+        network, inputs = follow(network, self.points, round_.grid, round_.move)
+        network = normalize_hidden(network, inputs)
+        return network, penalties(network, inputs, self.sparsity, round_.smoothness)[0]
 
     def measure(self, network: Network, outputs: np.ndarray, rows: Rows, price: bool = True) -> Measure:
         arguments, scatter = (outputs, rows.y, self.unit), None
@@ -63,8 +78,8 @@ class Supervised:
                 scatter = rows.weight @ (self.loss.errors(*arguments) ** 2).mean(1)
         if not (price and self.sparsity and np.isfinite(loss)):
             return Measure(loss, reported, scatter)
-        seen = finite_inputs(network, self.points)
-        return Measure(loss, reported, scatter, penalties(network, seen, self.sparsity, 0)[1])
+        inputs = finite_inputs(network, self.points)
+        return Measure(loss, reported, scatter, penalties(network, inputs, self.sparsity, 0)[1])
 
     def validate(self, network: Network) -> Measure | None:
         if (rows := self.validation) is None:
@@ -91,9 +106,9 @@ class _Objective(Linearization):
         return self
 
     def measure(self, point: np.ndarray) -> Measure:
-        found = self._problem.measure(self.unpack(point), self.outputs(point), self._problem.rows)
-        noisy = (found.scatter or 0) > _NOISY
-        return found._replace(inflation=self.inflation if noisy else None)
+        found = self._problem.measure(self.unpack(point), outputs := self.outputs(point), self._problem.rows)
+        inflation = self.inflation if (found.scatter or 0) > _NOISY else None
+        return found._replace(inflation=inflation, count=self._problem.count_at(outputs))
 
     def extras(self, point: np.ndarray) -> None:
         """A table has no unknowns of its own."""

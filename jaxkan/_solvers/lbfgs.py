@@ -18,6 +18,10 @@ from jaxkan._problems.supervised import Supervised
 from jaxkan._programs import compiled
 from jaxkan._solvers.solver import Guess, Report, Request
 
+# A falling smoothness at first, times the number of rows, and its factor in each round. The first round's
+# curves are almost lines, and the last of eight rounds is almost free.
+_FIRST_SMOOTHNESS, _FALL = 300, 0.1
+
 
 class _Carry(NamedTuple):
     params: Any
@@ -58,6 +62,7 @@ class Lbfgs:
 
     dtype: np.dtype
     smoothness: float = 0.0
+    falling: bool = False
     round_steps: int = 100
 
     most_parameters: ClassVar[float] = math.inf
@@ -66,13 +71,14 @@ class Lbfgs:
 
     @classmethod
     def of(cls, request: Request) -> Self:
-        return cls(request.dtype, request.smoothness or 0.0)
+        return cls(request.dtype, request.smoothness or 0.0, request.falling)
 
     def init(self, problem: Supervised, networks: Sequence[Network]) -> State:
-        return State(self.smoothness)
+        return State(_FIRST_SMOOTHNESS / len(problem.rows.x) if self.falling else self.smoothness)
 
-    def loosened(self, state: State) -> None:
-        """There is no second try, since the user sets the smoothness."""
+    def loosened(self, state: State) -> State | None:
+        """A stiff first round can flatten fine detail for good, so some starts go without it."""
+        return State(0.0) if self.falling and state.smoothness else None
 
     def step(
         self, state: State, problem: Supervised, guesses: Sequence[Guess], steps: int
@@ -82,4 +88,5 @@ class Lbfgs:
         params, count = compiled(_descend, plan)(plan, steps, *arguments)
         network = network.with_params(to_host(params))
         measure = problem.measure(network, activations(network, arguments[2].x)[0], problem.rows)
+        state = State(state.smoothness * _FALL) if self.falling else state
         return state, [Report(network, extras, int(count), measure, problem.validate(network), measure.loss)]

@@ -119,7 +119,7 @@ class Levenberg:
     def step(
         self, state: State, problem: LeastSquares, guesses: Sequence[Guess], steps: int
     ) -> tuple[State, list[Report]]:
-        ((network, extras, penalties),), count = guesses, problem.count
+        ((network, extras, penalties),) = guesses
         objective = problem.objective(network, extras)
         penalized = _Penalized(objective, penalties, self.keep_untouched)
         with marquardt.threads_for(objective.layout.size):
@@ -134,6 +134,7 @@ class Levenberg:
                 geometry=getattr(objective, "geometry", None),
             )
             measure = objective.measure(found.point)
+            count = measure.count or problem.count
             used, left = penalized.freedom(measure, count) if np.isfinite(count) else (0.0, 1.0)
         state = state._replace(damping=min(max(found.damping, 1e-14), 1e-2))
         if measure.scatter is None or not np.isfinite(count):  # Akaike's criterion

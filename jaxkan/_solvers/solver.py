@@ -47,6 +47,7 @@ class Request(NamedTuple):
     sparsity: float
     least_smoothness: float  # the lowest that the solver may choose
     keep_untouched: bool  # whether weights that no row depends on must stay as they are
+    falling: bool  # whether the smoothness should start high and fall, while held-out rows choose the best
 
 
 class FullBatchSolver(Solver, Protocol):

@@ -58,12 +58,14 @@ def _receive(number: int, knots_at: Any, weight_at: Any, z: Any) -> np.ndarray:
 @jax.jit(static_argnums=3)
 def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Any:
     """Hand each layer's input to `_receive`. Returns a zero, which has to be used for the calls to run."""
-    zero = jax.ShapeDtypeStruct((), network.dtype)
+    zero, like = jax.numpy.zeros((), network.dtype), jax.ShapeDtypeStruct((), network.dtype)
     _, seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
-    return sum(
-        jax.pure_callback(functools.partial(_receive, number), zero, *at, z, vmap_method="expand_dims")
-        for number, at, z in zip(numbers, positions, seen, strict=True)
-    )
+    for number, at, z in zip(numbers, positions, seen, strict=True):
+        # Each call waits for the one before. Side by side, they could block all of XLA's threads.
+        zero = jax.pure_callback(
+            functools.partial(_receive, number), like, *at, z + zero, vmap_method="expand_dims"
+        )
+    return zero
 
 
 def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
@@ -75,7 +77,9 @@ def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
     x = x if isinstance(x, jax.Array) else _checks.table(network, x)
     positions = [(layer.knots_at.get_value(), layer.weight_at.get_value()) for layer in layers]
     numbers = tuple(layer.reports_as for layer in layers)
-    return outputs + _send(*jax.lax.stop_gradient((network, x)), positions, numbers)
+    # A program whose inputs are pending starts on a thread of XLA's, which its callbacks need for copying.
+    arguments = jax.block_until_ready((*jax.lax.stop_gradient((network, x)), positions))
+    return outputs + jax.block_until_ready(_send(*arguments, numbers))
 
 
 class _ReportingLayer(KANLayer):
@@ -175,6 +179,7 @@ def update_grids(
     copy: Any = _reporting_copy(module)
     with _lock:
         _seen.clear()
+        jax.block_until_ready((nnx.state(copy), args, kwargs))
         jax.block_until_ready(forward(copy, *args, **kwargs) if forward else copy(*args, **kwargs))
         seen = dict(_seen)
         _seen.clear()

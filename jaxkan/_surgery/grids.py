@@ -1,6 +1,7 @@
 """Placing knots on data, and carrying splines over to new knots."""
 
 import math
+import statistics
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,6 +51,26 @@ def _mixed(values: np.ndarray, grid: int, rooms: np.ndarray, least: float, even:
     return np.interp(np.linspace(0, cumulative[-1], grid + 1), cumulative, points)
 
 
+def _normal_score_knots(distinct: np.ndarray, grid: int, degree: int) -> np.ndarray | None:
+    """Knots at even steps of the normal scores of sorted, distinct values; None unless they are heavy-tailed.
+
+    What such a column drives tends to be smooth in its logarithm, and for a lognormal column these
+    knots are in geometric progression. The steps end a few rows short of the last, and sooner at a short end.
+    """
+    low, lower, middle, upper, high = np.quantile(distinct, [0.025, 0.25, 0.5, 0.75, 0.975])
+    heavy = np.array([middle - low, high - middle]) > _SKEW * (upper - lower)
+    # Among fewer values, a lone outlier would pass for a tail.
+    if len(distinct) < 80 or grid < 3 or not heavy.any():
+        return None
+    normal = statistics.NormalDist()
+    first, last = normal.inv_cdf(1 - 2.5 / len(distinct)) * np.where(heavy, 1, 0.8)
+    shares = [normal.cdf(score) for score in np.linspace(-first, last, grid + 1)[1:-1]]
+    knots = np.quantile(distinct, [0, *shares, 1])
+    knots[[0, -1]] += INPUT_MARGIN * (knots[[0, -1]] - knots[[1, -2]])
+    least = np.maximum(64 * _EPSILON * abs(knots[1:]), grid * np.ptp(knots) * 1e-32 ** (1 / degree))
+    return knots if (np.diff(knots) > least).all() else None
+
+
 def _input_knots(values: np.ndarray, grid: int, degree: int) -> np.ndarray:
     """Knots over a column's sorted values.
 
@@ -57,6 +78,8 @@ def _input_knots(values: np.ndarray, grid: int, degree: int) -> np.ndarray:
     they were not there.
     """
     distinct = values[np.append(True, np.diff(values) > 0)]
+    if (knots := _normal_score_knots(distinct, grid, degree)) is not None:
+        return knots
     tenth, quarter = len(distinct) // 10, len(distinct) // 4
     low, lower, upper, high = distinct[[tenth, quarter, -1 - quarter, -1 - tenth]]
     tails = [values[values < low - _FAR * (high - low)][::-1], values[values > high + _FAR * (high - low)]]

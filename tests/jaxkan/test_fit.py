@@ -261,7 +261,8 @@ def test_an_epoch_takes_every_row_once_with_equal_weight(rows, batch, epoch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sources, "_WINDOW", 1000)
         table = tables.Table(
-            to_network(jaxkan.KAN([1, 1], rngs=None)), find_loss("mse"), *[np.arange(rows)] * 2
+            tables.Columns(to_network(jaxkan.KAN([1, 1], rngs=None)), find_loss("mse")),
+            *[np.arange(rows)] * 2,
         )
         steps = -(-rows // batch)
         feed, _ = sources.Epochs(table, steps, rows, 0, None).feed(epoch * steps, steps, steps + 1)

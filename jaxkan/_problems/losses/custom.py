@@ -13,30 +13,45 @@ from jaxkan._problems.losses.squared import Squared
 from jaxkan._programs import Traced, compiled
 
 
-def _per_row(function: Traced, outputs: jax.Array, y: jax.Array) -> jax.Array:
-    value = jnp.asarray(function.value(outputs, y))
+def _per_row(loss: "Custom", outputs: jax.Array, y: jax.Array) -> jax.Array:
+    value = jnp.asarray(loss.function.value(outputs, y[:, 0] if loss.flat else y))
     if value.shape[:1] not in ((), (len(y),)):
         raise ValueError(f"loss returned shape {value.shape}: return one number, or one for each row.")
     return value.reshape(len(y), -1).mean(1) if value.ndim else value * jnp.ones(len(y), outputs.dtype)
 
 
+def _keeps_rows_apart(loss: "Custom", sample: Rows, outputs: int) -> bool:
+    """Whether the loss traces without an error, and without broadcasting (rows,) against (rows, 1)."""
+    rows = 1009  # A prime, which no other axis is likely to have.
+    like = np.zeros((rows, outputs), sample.x.dtype), np.zeros((rows, 1), sample.y.dtype)
+    try:
+        return f"[{rows},{rows}" not in str(jax.make_jaxpr(lambda *arrays: _per_row(loss, *arrays))(*like))
+    except Exception:  # Any error will come again in training.
+        return False
+
+
 @dataclasses.dataclass(frozen=True)
 class Custom(Loss):
-    """One number for all rows counts for each of them."""
+    """A function that returns one number for all rows counts as that number on each."""
 
     function: Traced
+    flat: bool = False  # whether it takes one column of targets as (rows,), and not as (rows, 1)
     kind = "custom"
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         if namespace(outputs, y) is jnp:
-            return _per_row(self.function, outputs, y) / jnp.mean(jnp.square(unit))
-        values = compiled(_per_row, self.function)(self.function, outputs, y)
-        return np.asarray(values, np.float64) / np.mean(np.square(unit))
+            return _per_row(self, outputs, y) / jnp.mean(jnp.square(unit))
+        return np.asarray(compiled(_per_row, self)(self, outputs, y), np.float64) / np.mean(np.square(unit))
 
     def traced(self, sample: Rows, outputs: int) -> "Custom":
-        slope = jax.value_and_grad(lambda outputs, y: _per_row(self.function, outputs, y).sum())
+        flat = (
+            sample.y.shape[1:] == (1,)
+            and not _keeps_rows_apart(Custom(self.function), sample, outputs)
+            and _keeps_rows_apart(Custom(self.function, True), sample, outputs)
+        )
+        slope = jax.value_and_grad(lambda *arrays: _per_row(Custom(self.function, flat), *arrays).sum())
         like = np.zeros((len(sample.y), outputs), sample.x.dtype)
-        return Custom(Traced.of(self.function.value, slope, like, sample.y))
+        return Custom(Traced.of(self.function.value, slope, like, sample.y), flat)
 
     def scales(self, sample: Rows, outputs: int) -> Scales:
         """Whether the loss wants outputs in the units of y shows in its value on constant outputs."""

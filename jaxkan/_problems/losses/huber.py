@@ -38,5 +38,9 @@ class Huber(Squared):
     def scales(self, sample: Rows, outputs: int) -> Scales:
         y, quartiles = sample.y.astype(np.float64), (0.25, 0.5, 0.75)
         low, middle, high = np.quantile(y, quartiles, 0, weights=sample.weight, method="inverted_cdf")
-        size = np.where(high > low, (high - low) / 1.349, super().scales(sample, outputs).unit)
+        size = (high - low) / 1.349
+        # Where most targets have one value, as rainfall has 0, the others' median distance from it is taken.
+        for n in np.flatnonzero(size == 0):
+            others = abs(y[:, n] - middle[n])[y[:, n] != middle[n]]
+            size[n] = np.median(others) if len(others) else abs(middle[n]) or 1
         return Scales(middle, size, size, middle)

@@ -8,9 +8,17 @@ from jaxkan._arrays import Array, namespace
 from jaxkan._problems.losses.base import Rows, Scales
 from jaxkan._problems.losses.squared import Squared
 
+# Loggers and surveys write such numbers for a missing value.
+_SENTINELS = 10.0 ** np.arange(2, 8) - 1
+
 
 def _bulk(values: np.ndarray) -> np.ndarray:
-    """Each column's range (2, columns) but for five rows on each side. More than that may be a pattern."""
+    """Each column's range (2, columns) without its five lowest and five highest values.
+
+    More than five may be a pattern, unless they are all a run of nines, such as -9999.
+    """
+    nines = np.isin(abs(values), _SENTINELS)
+    values = np.where(nines & (nines.mean(0) < 0.5), np.median(values, 0), values) if nines.any() else values
     few = min(len(values) // 20, 5)
     return np.partition(values, [few, -1 - few], axis=0)[[few, -1 - few]]
 
@@ -64,5 +72,8 @@ class Tempered(Squared):
         return super().gauss_newton(outputs, y, unit / self.shares(y))
 
     def scales(self, sample: Rows, outputs: int) -> Scales:
-        near = np.where(self.shares(sample.y) < 1, np.clip(sample.y, self.low, self.high), sample.y)
-        return super().scales(sample._replace(y=near), outputs)
+        return super().scales(sample._replace(y=self.winsorized(sample.y)), outputs)
+
+    def winsorized(self, y: np.ndarray) -> np.ndarray:
+        """The targets, with the far ones moved to the nearest end of the bulk."""
+        return np.where(self.shares(y) < 1, np.clip(y, self.low, self.high), y)
