@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from witness.learning._select import select as select
     from witness.learning._train import train as train
     from witness.proofs._certify import certify as certify
+    from witness.proofs._figures import Bounds as Bounds
+    from witness.proofs._plan import Plan as Plan
+    from witness.proofs._plan import plan as plan
     from witness.proofs._provable import provable as provable
     from witness.proofs._verdict import Verdict as Verdict
     from witness.quantum._pauli import CORRELATORS as CORRELATORS
@@ -29,12 +32,14 @@ if TYPE_CHECKING:
 
 # Names load on first use: importing JAX takes longer than checking a lab file does.
 _HOMES = {
+    "Bounds": "proofs._figures",
     "CORRELATORS": "quantum._pauli",
     "Choice": "learning._select",
     "Classifier": "learning._classifier",
     "FAMILIES": "quantum._pauli",
     "Measurements": "lab._measurements",
     "OBSERVABLES": "quantum._pauli",
+    "Plan": "proofs._plan",
     "States": "quantum._states",
     "Verdict": "proofs._verdict",
     "certify": "proofs._certify",
@@ -44,6 +49,7 @@ _HOMES = {
     "load_classifier": "learning._classifier",
     "min_pt_eigenvalue": "quantum._ppt",
     "partial_transpose": "quantum._ppt",
+    "plan": "proofs._plan",
     "provable": "proofs._provable",
     "read_measurements": "lab",
     "reproduce": "study",

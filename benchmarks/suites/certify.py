@@ -2,8 +2,8 @@
 
 Separable test states are pure products, mixtures of two to four, and states on the PPT boundary. Half of
 the noisy trials are the hardest case: a boundary state measured on just the observables of the witness that
-touches it. The part "labs" goes through files, from the simulator in `benchmarks.labs`. Every trial has its
-own seed.
+touches it. The part "labs" goes through files, from the simulator in `benchmarks.labs`. The parts "shots",
+"sharp", "bounds", "plan" and "published" are in `benchmarks.verdicts`. Every trial has its own seed.
 """
 
 import argparse
@@ -15,18 +15,18 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 import witness
-from benchmarks import labs
+from benchmarks import lab_files, labs, verdicts
 from benchmarks.report import Check, Report, Table
+from benchmarks.verdicts import Tally, Trial, percent
 from witness.quantum._pauli import OBSERVABLES, TRANSPOSE_SIGNS, to_density, to_paulis
 
-PARTS = ("exact", "noisy", "power", "labs", "speed")
+PARTS = ("exact", "noisy", "power", "labs", "shots", "sharp", "bounds", "plan", "published", "speed")
 SHARES = {
     "XX YY ZZ": 22,
     "XX XY YX YY": 17.5,
@@ -38,8 +38,6 @@ SHARES = {
 _KETS: dict[str, list[complex]] = {"H": [1, 0], "V": [0, 1], "D": [1, 1], "R": [1, 1j]}
 
 Generator = np.random.Generator
-Trial = Callable[[Generator], str]
-Tally = Callable[[str, Trial, int], Counter[str]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale", type=float, default=1, help="multiple of the number of trials (default: 1)"
     )
+    parser.add_argument("--workers", type=int, help="processes (default: one for each core)")
+    parser.add_argument("--lab-data", type=Path, help="the folder of lab-cases and lab-data, for published")
     parser.add_argument("--seed", type=int, default=0, help="another value draws fresh trials (default: 0)")
 
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> Report:
     rows: list[tuple[object, ...]] = []
     checks = []
     statuses = ("entangled", "separable", "undecided", "inconsistent")
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(args.workers, mp_context=multiprocessing.get_context("spawn")) as pool:
 
         def tally(name: str, trial: Trial, count: int) -> Counter[str]:
             generators = (
@@ -65,18 +65,18 @@ def run(args: argparse.Namespace) -> Report:
             rows.append((name, found.total(), *(found[status] for status in statuses)))
             return found
 
-        for name, part in (("exact", _exact), ("noisy", _noisy), ("power", _power), ("labs", _labs)):
+        parts = {"exact": _exact, "noisy": _noisy, "power": _power, "labs": _labs, "shots": verdicts.shots}
+        parts |= {"sharp": verdicts.sharp, "bounds": verdicts.bounds, "plan": verdicts.plans}
+        for name, part in parts.items():
             if name in args.only:
                 checks += part(tally)
+    if "published" in args.only:
+        checks += verdicts.published(args.lab_data)
     if "speed" in args.only:
         checks += _speed(max(2, round(1000 * args.scale)))
     return Report(
         "Verdicts from measurements", [Table("Verdicts", ("data", "trials", *statuses), rows)], checks, rows
     )
-
-
-def _percent(found: Counter[str], status: str) -> float:
-    return 100 * found[status] / found.total()
 
 
 def _exact(tally: Tally) -> list[Check]:
@@ -89,7 +89,7 @@ def _noisy(tally: Tally) -> list[Check]:
     trials["16 photon counts of unknown rate"] = _photon_trial
     found = {name: tally(f"boundary states, {name}", trial, 2000) for name, trial in trials.items()}
     return [
-        Check(f"% falsely entangled, {name}", _percent(one, "entangled"), at_most=1)
+        Check(f"% falsely entangled, {name}", percent(one, "entangled"), at_most=1)
         for name, one in found.items()
     ]
 
@@ -100,7 +100,7 @@ def _power(tally: Tally) -> list[Check]:
     werner = tally("Werner state, p = 0.5, XX YY ZZ, 1,000 shots", _werner_trial, 1000)
     complete = tally("exact complete data, Hilbert-Schmidt states", _complete_trial, 1000)
     checks = [
-        Check("% of Werner trials proved", _percent(werner, "entangled"), at_least=95),
+        Check("% of Werner trials proved", percent(werner, "entangled"), at_least=95),
         Check("disagreements with PPT on complete data", complete["wrong"], at_most=0),
     ]
     states = jax.device_get(witness.sample(jax.random.key(0), 200_000))
@@ -121,7 +121,7 @@ def _labs(tally: Tally) -> list[Check]:
     false: dict[str, Counter[str]] = defaultdict(Counter)
     proved: dict[str, Counter[str]] = defaultdict(Counter)
     unseen: Counter[str] = Counter()
-    for name, form in labs.FORMATS.items():
+    for name, form in lab_files.FORMATS.items():
         for fault in form.shown + form.hidden:
             found = tally(f"separable; {name}; {fault}", functools.partial(_lab_trial, name, fault, None), 60)
             werner = tally(f"Werner; {name}; {fault}", functools.partial(_lab_trial, name, fault, 0.8), 20)
@@ -130,26 +130,26 @@ def _labs(tally: Tally) -> list[Check]:
                 false[key] += found if fault in form.shown else Counter()
             unseen += found if fault in form.hidden else Counter()
     checks = []
-    for what, keys in (("format", labs.FORMATS), ("fault", labs.FAULTS)):
-        worst = max(_percent(false[key], "entangled") for key in keys if false[key])
+    for what, keys in (("format", lab_files.FORMATS), ("fault", labs.FAULTS)):
+        worst = max(percent(false[key], "entangled") for key in keys if false[key])
         checks.append(
             Check(f"% falsely entangled where the file shows the fault, worst {what}", worst, at_most=1)
         )
-        worst = min(_percent(proved[key], "entangled") for key in keys)
+        worst = min(percent(proved[key], "entangled") for key in keys)
         checks.append(Check(f"% of Werner files proved, worst {what}", worst, at_least=95))
     return [
         *checks,
-        Check("% falsely entangled where the file cannot show the fault", _percent(unseen, "entangled")),
+        Check("% falsely entangled where the file cannot show the fault", percent(unseen, "entangled")),
         Check("false proofs there that do not name the assumption", unseen["unnamed"], at_most=0),
     ]
 
 
 def _lab_trial(name: str, fault: str, visibility: float | None, rng: Generator) -> str:
-    form = labs.FORMATS[name]
+    form = lab_files.FORMATS[name]
     rho = labs.werner(visibility) if visibility else labs.separable(rng)
     with tempfile.TemporaryDirectory() as folder:
         lab = labs.Lab(rho, fault, rng, form.fewest if visibility else 10)
-        verdict = witness.certify(labs.read(name, lab, Path(folder)))
+        verdict = witness.certify(lab_files.read(name, lab, Path(folder)))
     word = {"unequal detectors": "equal detectors", "readout error": "readout"}.get(fault, "steady")
     silent = not visibility and fault in form.hidden and word not in verdict.reason
     return "unnamed" if silent and verdict.status == "entangled" else verdict.status

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import witness
 from witness import cli
 
 BELL = "observable,value,shots\nXX,0.9,1000\nZZ,0.8,1000\n"
@@ -22,3 +23,13 @@ def run(tmp_path, monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, **options):
+        path = tmp_path / "data.txt"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return witness.read_measurements(path, **options)
+
+    return read

@@ -101,9 +101,8 @@ def test_nonsense_from_the_solver_still_gives_a_witness(photons):
         else from_values(named(werner(1)), 9, 0)
     )
     for _ in range(5):
-        nonsense = Fit(
-            1, np.zeros(16), rng.normal(size=len(data.estimates)), rng.normal(size=(4, 4, 2)) @ [1, 1j]
-        )
+        weights, remainder = rng.normal(size=len(data.estimates)), rng.normal(size=(4, 4, 2)) @ [1, 1j]
+        nonsense = Fit(1, np.zeros(16), np.zeros(0), weights, remainder, np.zeros(16))
         coefficients = verify(data, nonsense).coefficients(data)
         operator = 4 * to_density(coefficients[1:]) + (coefficients[0] - 1) * np.eye(4)
         assert least_on_products(operator, rng) >= 0
@@ -146,7 +145,7 @@ def test_noise_on_boundary_states_decides_nothing(shots):
 def test_intervals_cover_exactly_as_promised(shots):
     ups = np.arange(shots + 1)
     means = 2 * ups / shots - 1
-    down, up = np.array([from_values({"XX": mean}, shots, None).widths(0.99) for mean in means])[..., 0].T
+    down, up = np.array([from_values({"XX": mean}, shots, None).widths(0.005) for mean in means])[..., 0].T
     for truth in np.linspace(-1, 1, 101):
         missed = (truth < means - down - 1e-12) | (truth > means + up + 1e-12)
         assert stats.binom.pmf(ups, shots, (1 + truth) / 2)[missed].sum() <= 0.01

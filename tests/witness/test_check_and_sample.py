@@ -2,17 +2,23 @@ import json
 import os
 import subprocess
 import sys
+from importlib import metadata
 
 import numpy as np
 import pytest
 
 import witness
+from witness.proofs._picture import draw
 
 BELL = "observable,value,shots\nXX,0.9,1000\nZZ,0.8,1000\n"
 SWEEP = "name,XX,YY,ZZ\n$a$ [bold,0.9,-0.9,0.9\nb,0.1,0.1,0.1\nc,1,1,1\n"
 
 
 def test_one_state(run, tmp_path):
+    assert (
+        run("check data.csv --plot matrix.pdf --shots 99", "0.5,0,0,0.4\n0,0,0,0\n0,0,0,0\n0.4,0,0,0.5")[0]
+        == 0
+    )
     status, text, _ = run("check data.csv --plot pictures/one.png")
     assert status == 0
     assert text.startswith("entangled") and "99% confidence" in text and "-0.5000*XX" in text
@@ -28,6 +34,31 @@ def test_a_sweep(run, tmp_path):
     assert "name=$a$ [bold" in (tmp_path / "sweep.svg").read_text()
     assert "1 entangled, 1 undecided, 1 inconsistent" in run("check data.csv --exact", SWEEP)[1]
     assert "entangled if every value is right to 0.567" in run("check data.csv", SWEEP)[1]
+
+
+def test_the_json_holds_every_figure(run):
+    result = json.loads(run("check data.csv --json --target 1,0,0,1")[1])
+    for name in ("fidelity", "concurrence", "negativity", "chsh"):
+        assert 0 < result[name]["low"] < result[name]["estimate"] < result[name]["high"]
+    assert result["intervals"]["XX"]["low"] < 0.9 < result["intervals"]["XX"]["high"]
+    assert result["target"]["real"] == pytest.approx([0.5**0.5, 0, 0, 0.5**0.5])
+    assert (result["state"], result["p_value"]) == (None, 1e-15)
+    assert result["version"] == metadata.version("jaxkan-witness")
+
+
+@pytest.mark.parametrize(
+    ("names", "title", "places"),
+    [
+        (["chip=3, angle=10", "chip=3, angle=-2.5", "chip=4, angle=1e2"], "angle", [10, -2.5, 100]),
+        (["0,5 mW", "2 mW"], "State (mW)", [0.5, 2]),
+        (["name=a", "name=7"], "State", [0, 1]),
+    ],
+)
+def test_a_sweep_is_drawn_against_its_parameter(names, title, places):
+    verdicts = [witness.certify({"XX": 0.9, "ZZ": 0.1 * k}, shots=100) for k in range(len(names))]
+    axes = draw(verdicts, names).axes[0]
+    assert axes.get_xlabel() == title
+    assert axes.lines[1].get_xydata().tolist() == sorted([x, 0.1 * k] for k, x in enumerate(places))
 
 
 def test_a_plot_replaces_only_its_own_picture(run, tmp_path):
@@ -64,6 +95,12 @@ def test_the_output_says_how_the_file_was_read(run):
         ("check data.csv --confidence 99", "confidence is 99"),
         ("check data.csv --plot data.csv", "must end in .png"),
         ("check data.csv --bit-order up", "'up'"),
+        ("check data.csv --target ghz", "target is 'ghz'"),
+        ("plan absent.npy", "absent.npy: No such file"),
+        ("plan werner", "state is 'werner'"),
+        ("plan phi+ --power 80", "power is 80"),
+        ("plan phi+ --visibility 90", "visibility is 90"),
+        ("plan data.csv --settings XX,YY", "(XX ZZ)"),
         ("sample --out data.csv", "data.csv exists"),
         ("sample --out x.txt", ".npy or .csv"),
         ("sample --out x.csv --family werner", "'werner'"),

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import witness
+from benchmarks import verdicts as figures
 
 SHARED = Path(__file__).parents[3] / "shared"
 pytestmark = pytest.mark.skipif(not (SHARED / "lab-cases").exists(), reason="the lab files are not here")
@@ -82,6 +83,10 @@ def test_a_case(name, options, statuses, words):
     verdicts = check(name, **options)
     assert [verdict.status for verdict in verdicts] == statuses.split()
     assert words in str(verdicts[0])
+
+
+def test_estimates_agree_with_qiskit_experiments_and_rigetti():
+    assert {one.verdict for one in figures.published(SHARED)} == {"met"}
 
 
 def test_qiskit_experiments_agrees_with_the_same_counts_by_label():

@@ -7,20 +7,22 @@ import pytest
 from scipy import stats
 
 import witness
-from benchmarks import labs
+from benchmarks import lab_files, labs
+from witness.lab._redundancy import examine
+from witness.proofs import _region as region
 
 LABELS = ("HH", "HV", "VH", "VV", "DD", "DA", "AD", "AA")
 
 
 def simulated(name, rho, fault, seed, folder, pairs=None):
-    lab = labs.Lab(rho, fault, np.random.default_rng(seed), labs.FORMATS[name].fewest)
+    lab = labs.Lab(rho, fault, np.random.default_rng(seed), lab_files.FORMATS[name].fewest)
     lab.pairs = pairs or lab.pairs
-    return labs.read(name, lab, folder)
+    return lab_files.read(name, lab, folder)
 
 
-@pytest.mark.parametrize("name", labs.FORMATS)
+@pytest.mark.parametrize("name", lab_files.FORMATS)
 def test_each_format_proves_a_werner_state_and_no_separable_one(name, tmp_path):
-    for seed, fault in enumerate(labs.FORMATS[name].shown):
+    for seed, fault in enumerate(lab_files.FORMATS[name].shown):
         rho = labs.werner(0.8) if seed % 2 else labs.separable(np.random.default_rng(seed))
         verdict = witness.certify(simulated(name, rho, fault, seed, tmp_path))
         assert (verdict.status == "entangled") == bool(seed % 2), fault
@@ -36,7 +38,7 @@ def test_corrections_recover_the_state_within_their_intervals(name, fault, tmp_p
     truth = witness.certify(rho).values
     data = simulated(name, rho, fault, 1, tmp_path, pairs=10**6)
     assert data.values == pytest.approx(truth, abs=0.015)
-    down, up = data.widths(0.99)
+    down, up = data.widths(0.01 / 30)
     expected = data.operators @ [1, *truth.values()]
     assert ((data.estimates - down <= expected) & (expected <= data.estimates + up)).all()
 
@@ -65,9 +67,10 @@ def test_the_ellipsoid_covers_the_means_of_projectors(pairs):
     for _ in range(runs):
         counts = dataclasses.replace(data.counts, counts=rng.poisson(means) * 1.0)
         one = witness.Measurements.of(counts)
-        core, radii = one.ellipsoid(0.8)
-        misses = np.abs(one.estimates - counts.rows @ (means * counts.weights))
-        missed += np.linalg.norm(np.maximum(misses - core, 0) / radii) > 1
+        tests = region.Tests((), ellipsoid=1, box=1e-6)
+        found = region.Cover(one, tests, examine(one, 0.2, 0.01), 0).at(0.2)
+        misses = (found.normals @ counts.rows @ (means * counts.weights) - found.limits)[32:]
+        missed += np.linalg.norm(np.maximum(misses, 0) / (found.radii[32:].sum(1) + 1e-12)) > 1
     assert missed <= stats.binom.isf(0.001, runs, 0.2)
     assert missed > 0.1 * runs or pairs < 10**5  # With many counts it is tight.
 
@@ -99,7 +102,7 @@ def test_a_calibration_error_widens_the_intervals():
 def test_unequal_detectors_are_named_and_are_no_evidence(tmp_path):
     lab = labs.Lab(labs.werner(1 / 3), "drift", np.random.default_rng(0), 0)
     lab.pairs, lab.efficiency = 10**7, np.array([[1, 0.6], [1, 0.7]])
-    verdict = witness.certify(labs.read("outcomes, 9 settings", lab, tmp_path))
+    verdict = witness.certify(lab_files.read("outcomes, 9 settings", lab, tmp_path))
     assert verdict.status == "undecided" and "60% and 70%" in verdict.faults[0]
     # The correlators alone would have been a proof.
     assert verdict.values["XX"] - verdict.values["YY"] + verdict.values["ZZ"] > 1.03

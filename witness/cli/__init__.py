@@ -6,13 +6,14 @@ import typer
 
 from witness.cli._cache import compiled_programs_kept
 from witness.cli._check import check
+from witness.cli._plan import plan
 from witness.cli._reproduce import reproduce
 from witness.cli._sample import sample
 from witness.cli._select import select
 from witness.cli._train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (reproduce, check, select, train, sample):
+for _command in (reproduce, check, plan, select, train, sample):
     app.command()(_command)
 
 

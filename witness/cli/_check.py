@@ -38,6 +38,12 @@ def check(
         bool, typer.Option("--force", help="Let --plot replace a file that witness did not write.")
     ] = False,
     confidence: Annotated[float, typer.Option(help="The confidence level of each verdict.")] = 0.99,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            help="The state that you meant to prepare: phi+, phi-, psi+, psi-, or a ket as 1,0,0,1j."
+        ),
+    ] = None,
     columns: Annotated[
         str | None,
         _option("Reading", "What the columns or keys are: setting=NAME,counts=NAME,error=NAME,time=NAME."),
@@ -104,10 +110,10 @@ def check(
     quiet = len(states) < 50 or not console.is_terminal
     names = [state.name for state in states]
     with draft(plot, force=force) if plot else contextlib.nullcontext() as picture:
-        verdicts = [
-            witness.certify(state, exact=exact, confidence=confidence)
-            for state in track(states, "Checking", console=console, transient=True, disable=quiet)
-        ]
+        verdicts, results = [], []
+        for state in track(states, "Checking", console=console, transient=True, disable=quiet):
+            verdicts.append(witness.certify(state, target=target, exact=exact, confidence=confidence))
+            results.append(verdicts[-1].as_dict())  # This computes the figures, while the progress bar shows.
         if picture:
             from witness.proofs._picture import draw
 
@@ -121,8 +127,8 @@ def check(
     sweep = names[0] is not None
     if as_json:
         objects = [
-            ({"name": name} if sweep else {}) | verdict.as_dict() | ({"model": guess} if guess else {})
-            for name, verdict, guess in zip(names, verdicts, estimates, strict=True)
+            ({"name": name} if sweep else {}) | result | ({"model": guess} if guess else {})
+            for name, result, guess in zip(names, results, estimates, strict=True)
         ]
         typer.echo(json.dumps(objects if sweep else objects[0], indent=2))
     elif len(states) > 1:
@@ -133,7 +139,7 @@ def check(
 
 def _paragraph(heading: str, text: str) -> None:
     width = min(shutil.get_terminal_size((100, 24)).columns, 110)
-    indents = {"initial_indent": f"  {heading:<9}", "subsequent_indent": " " * 11}
+    indents = {"initial_indent": f"  {heading:<13}", "subsequent_indent": " " * 15}
     typer.echo(textwrap.fill(text, max(width, 40), break_on_hyphens=False, **indents))  # type: ignore[arg-type]
 
 
@@ -149,7 +155,8 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
     # A name comes from the file, and must not steer the terminal.
     names = ["".join(char if char.isprintable() else " " for char in name) for name in names]
     width = max(5, *map(len, names))
-    typer.echo(f"{'state':<{width}}  {'status':<12}  {'margin':<8}  {'estimate  ' * bool(estimates[0])}next")
+    heads = f"{'status':<12}  {'margin':<8}  {'fidelity':<23}  {'concurrence':<23}"
+    typer.echo(f"{'state':<{width}}  {heads}  {'estimate  ' * bool(estimates[0])}next")
     for name, verdict, guess in zip(names, verdicts, estimates, strict=True):
         margin = "" if verdict.margin is None else f"{verdict.margin:.3g}"
         probability = guess.get("probability")
@@ -160,19 +167,19 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
         elif verdict.next_observable:
             step = f"measure {verdict.next_observable}"
         elif verdict.shots_factor:
-            step = f"{verdict.shots_factor:,.0f}x the shots"
-        typer.echo(
-            f"{name:<{width}}  {verdict.status:<12}  {margin:<8}  {shown * bool(guess)}{step or ''}".rstrip()
-        )
+            step = f"try {verdict.shots_factor:,.0f}x the shots"
+        elif verdict.status == "undecided" and verdict.p_value is not None and not verdict.faults:
+            step = "may be on the boundary"
+        cells = f"{verdict.status:<12}  {margin:<8}  {verdict.fidelity!s:<23}  {verdict.concurrence!s:<23}"
+        typer.echo(f"{name:<{width}}  {cells}  {shown * bool(guess)}{step or ''}".rstrip())
     tally = Counter(verdict.status for verdict in verdicts)
     typer.echo("\n" + ", ".join(f"{count} {status}" for status, count in tally.most_common()) + ".")
-    _paragraph(
-        "Margin", "The further error in every value that the proof survives. --json gives the witnesses."
-    )
+    _paragraph("Margin", "The further error in every value that the proof survives.")
+    aim = "the target" if verdicts[0].targeted else "each state's nearest maximally entangled one"
+    _paragraph("Fidelity", f"To {aim}. --json adds negativity, CHSH, p-values, intervals and witnesses.")
     if level := next((verdict.confidence for verdict in verdicts if verdict.confidence), None):
-        _paragraph(
-            "Note", f"Each verdict holds at {100 * level:.10g}% confidence on its own, not all at once."
-        )
+        each = f"Each row holds at {100 * level:.10g}% confidence on its own, not all at once."
+        _paragraph("Note", f"{each} No number of shots settles a state on the boundary.")
     if guess := estimates[0]:
         _paragraph(
             "Model",

@@ -169,7 +169,7 @@ class Counts:
         signal = self.signal / gains
         return self.rows @ signal / (np.maximum(np.abs(self.rows) @ signal, 1e-300) if self.complete else 1)
 
-    @property
+    @functools.cached_property
     def shots(self) -> np.ndarray:
         """(m,) the shots behind each estimate where it is a plain mean of +1 and -1, and otherwise 0."""
         corrected = self.errors.any() or self.accidentals.any() or self.exposure_errors.any()
@@ -230,12 +230,11 @@ class Counts:
             # Fieller's bound on E = (P - M) / (P + M): the least E at which (1 - E) P - (1 + E) M can be 0.
             p, m = plus @ (signal - shared), minus @ (signal + shared)
             dp, dm = np.sqrt(plus @ down**2), np.sqrt(minus @ up**2)
-            low, high = np.minimum(estimate, -1), estimate
-            for _ in range(40):
-                e = (low + high) / 2
-                refuted = (p > dp) & ((1 - e) * p - (1 + e) * m > np.hypot((1 - e) * dp, (1 + e) * dm))
-                low, high = np.where(refuted, e, low), np.where(refuted, high, e)
-            return estimate - low
+            # Squared, that is a quadratic in the odds (1 + E) / (1 - E), whose lesser root is top / bottom.
+            top = np.maximum(p**2 - dp**2, 0)
+            bottom = p * m + np.sqrt(top * dm**2 + (m * dp) ** 2)
+            least = (top - bottom) / np.where(top + bottom > 0, top + bottom, np.nan)
+            return np.fmax(estimate - np.where(p > dp, least, -1), 0)
 
         plus, minus, estimates = self.rows > 0, self.rows < 0, self.estimates()
         return Widths(below(plus, minus, estimates), below(minus, plus, -estimates))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 from scipy import special
@@ -15,13 +15,6 @@ MAX_VALUE = 1e3
 MAX_COUNT = 1e15
 
 PerObservable = float | Mapping[str, float] | None
-
-
-class Ellipsoid(NamedTuple):
-    """Each true expectation lies within core_j + u_j radii_j of its estimate, where sum u_j^2 <= 1."""
-
-    core: np.ndarray
-    radii: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,35 +97,39 @@ class Measurements:
         named = enumerate(OBSERVABLES if self.ordered else OBSERVABLES[:9], 1)
         return {name: float(state[k] / state[0]) for k, name in named if self.determined[k]}
 
-    def widths(self, confidence: float, flicker: float = 0.0) -> Widths:
+    @functools.cached_property
+    def independent(self) -> np.ndarray:
+        """The indices of estimates that share no counts: the projectors, or one correlator for each basis."""
+        if not self.normalised:
+            return np.flatnonzero(~self.bare)
+        if self.counts is not None:
+            parities = (self.counts.rows * self.counts.signs.prod(1) >= 0).all(1)
+            return np.flatnonzero(parities & ~self.bare)
+        # Two values along the same axes, as at 0 and at 90 degrees, may come from the same counts.
+        axes = self.operators[:, 1:10]
+        overlaps = np.abs(axes @ axes.T)
+        lengths = np.sqrt(np.diag(overlaps))
+        repeats = np.tril(overlaps > (1 - 1e-6) * np.outer(lengths, lengths), -1).any(1)
+        return np.flatnonzero((lengths > 0) & ~repeats & ~self.bare)
+
+    def widths(self, tail: float, flicker: float = 0.0, calibration: float | None = None) -> Widths:
         """How far below and above its estimate each true expectation can lie.
 
-        All 2m bounds hold at once with probability `confidence` or more, by the union bound, however the
-        estimates are correlated. `flicker` is the relative variation of the source from count to count.
+        Args:
+            tail: The probability with which each side of each interval may fail.
+            flicker: The relative variation of the source from count to count.
+            calibration: To how many standard errors calibrations are taken. By default, as far as the rest.
         """
         if self.exact:
             return Widths(0 * self.estimates, 0 * self.estimates)
-        tail = (1 - confidence) / (2 * len(self.estimates))
         z = -special.ndtri(tail)
         if self.counts is None:
             widths = np.maximum(z * self.errors, binomial(self.estimates, self.shots, tail))
         else:
-            widths = np.array(self.counts.widths(tail, flicker))
+            widths = np.array(self.counts.widths(tail, flicker, calibration))
+        widths = widths + (calibration or z) * self.calibration
         # With no statistics, a value could be anywhere.
-        return Widths(*np.where(self.bare, 1 + np.abs(self.estimates), widths + z * self.calibration))
-
-    def ellipsoid(self, confidence: float, flicker: float = 0.0) -> Ellipsoid:
-        """A joint region for projectors, whose counts are independent. Their noise adds in quadrature.
-
-        Each count is a quantile of a standard normal z_j, and its mean lies within Garwood's interval at
-        |z_j|. With probability `confidence`, sum z_j^2 <= R^2, the chi-square quantile (Scheffe's method).
-        The upper width is the greater and is convex in z, so its chord from 0 to R bounds both sides.
-        """
-        assert self.counts is not None
-        level, size = 1 - confidence, len(self.estimates)
-        z, radius = -special.ndtri(level / (2 * size)), np.sqrt(special.chdtri(size, level))
-        core, rim = (np.max(self.counts.widths(special.ndtr(-r), flicker, z), 0) for r in (0, radius))
-        return Ellipsoid(core + z * self.calibration, rim - core)
+        return Widths(*np.where(self.bare, 1 + np.abs(self.estimates), widths))
 
 
 def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerObservable) -> Measurements:

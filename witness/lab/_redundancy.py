@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from witness.lab._counts import PORTS, Counts, Widths
+from witness.lab._counts import PORTS, Counts
 from witness.lab._measurements import Measurements
 
 # The flicker that is allowed for where too few counts repeat each other to bound it. It is generous for a
@@ -27,31 +27,33 @@ _WORST = 1.2
 _DECISIVE = 2 * np.log(1e6)
 
 
-class Region(NamedTuple):
-    """Where the true expectations can lie.
+class Findings(NamedTuple):
+    """What the tests found, and so what a verdict must allow for beside the counting noise.
 
     Attributes:
         low, high: (m,) the range of the estimates over the detector efficiencies that the data suggests.
-        widths: The noise on top of that range, with any flicker.
         shift: The largest disagreement among marginals that those do not explain.
         excess: The part of `shift` that is beyond its own noise.
-        flicker: The flicker that a proof of entanglement allows for.
-        reserve: The least widths once any fault shows, where too little repeats to tell its size.
+        scatter: The flicker that is stated or that the counts suggest. Some state must fit within it.
+        flicker: The flicker that a proof allows for, which is at least that.
+        reserve: The flicker to allow for once any fault shows, where too little repeats to tell its size.
+        doubts: (k, m) the estimates under imbalances too small for the tests to show, where those matter.
         faults: A sentence for each test that failed.
         assumptions: What the data has too little redundancy to test.
     """
 
     low: np.ndarray
     high: np.ndarray
-    widths: Widths
     shift: float = 0.0
     excess: float = 0.0
+    scatter: float = 0.0
     flicker: float = 0.0
-    reserve: Widths | None = None
+    reserve: float = 0.0
+    doubts: np.ndarray | None = None
     faults: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 
-    def assuming(self, *more: str) -> "Region":
+    def assuming(self, *more: str) -> "Findings":
         return self._replace(assumptions=(*self.assumptions, *more))
 
 
@@ -88,6 +90,13 @@ class _Marginals:
     def scores(self, imbalance: np.ndarray) -> np.ndarray:
         return np.divide(*self.deviations(imbalance))
 
+    def polarised(self, level: float) -> bool:
+        """Whether the marginals differ significantly from 0."""
+        groups = self.groups.ravel()
+        sums = np.bincount(groups, (self.signal @ PORTS).ravel())
+        variances = np.bincount(groups, self.variances.sum(1).repeat(2))
+        return bool(np.sum(sums**2 / variances) > special.chdtri(len(sums), level))
+
     def fit(self) -> optimize.OptimizeResult:
         """The imbalance that explains the marginals best. Twice its `cost` is the chi-square that is left."""
         limits = {"bounds": (-_WORST, _WORST), "xtol": 1e-5}
@@ -102,42 +111,54 @@ def refutes(counts: Counts, other: Counts) -> bool:
     return bool(bad - good > _DECISIVE * max(1, good / marginals.spare))
 
 
-def region(data: Measurements, confidence: float) -> Region:
-    """Run each test that the data allows, at the level 1 - confidence."""
-    plain = Region(data.estimates, data.estimates, data.widths(confidence))
-    counts, level = data.counts, 1 - confidence
+def examine(data: Measurements, level: float, tail: float) -> Findings:
+    """Run each test that the data allows, with false alarms at the rate `level`.
+
+    The bound on flicker suits intervals whose sides each fail with probability `tail`.
+    """
+    plain, counts = Findings(data.estimates, data.estimates), data.counts
     if data.exact or data.lacks:
         return plain
     if counts is None:
         corrected = not np.allclose(np.linalg.norm(data.operators, axis=1), 1)  # Readout error shrinks them.
-        return plain.assuming("equal detectors", *["unbiased readout"] * (not corrected), "a steady source")
+        readout = ["unbiased readout"] * (not corrected)
+        return plain.assuming("equal detectors", *readout, "a steady source", "independent correlators")
     found, imbalance = _detectors(counts, plain, level)
     if counts.complete and counts.simultaneous:
-        return _settings(data, counts, found, imbalance, confidence)
-    return _flicker(data, counts, found, imbalance, confidence)
+        return _settings(counts, found, imbalance, level)
+    return _flicker(counts, found, imbalance, level, tail)
 
 
-def _detectors(counts: Counts, found: Region, level: float) -> tuple[Region, np.ndarray]:
+def _detectors(counts: Counts, found: Findings, level: float) -> tuple[Findings, np.ndarray]:
     """If unequal detectors explain the marginals, cover every imbalance that does, and equal ones too."""
     assumed = found.assuming("equal detectors")
     if not counts.complete:
         return assumed, np.zeros(2)
     marginals, threshold = _Marginals(counts), special.chdtri(2, level)
     unchanged = found if marginals.spare else assumed
-    if (before := np.sum(marginals.scores(np.zeros(2)) ** 2)) < threshold:
+    before = np.sum(marginals.scores(np.zeros(2)) ** 2)
+    # An imbalance moves a correlator by its product with a marginal. So it takes a polarised source for one
+    # that is too small to show to matter, and it is then allowed for to one standard error.
+    sensitive = marginals.spare and marginals.polarised(level)
+    if before < threshold and not sensitive:
         return unchanged, np.zeros(2)
     fit = marginals.fit()
     spare = max((marginals.spare or marginals.groups.size) - 2, 1)
     noise = max(1, 2 * fit.cost / spare)
+
+    def around(chi_square: float) -> np.ndarray:
+        """The estimates for equal detectors, the best fit, and 16 imbalances that fit this much worse."""
+        angles = np.arange(16) * np.pi / 8
+        ellipse = np.linalg.cholesky(chi_square * np.linalg.inv(fit.jac.T @ fit.jac))
+        limit = np.maximum(np.abs(fit.x), _IMBALANCE)
+        rim = np.clip(fit.x + (ellipse @ [np.cos(angles), np.sin(angles)]).T, -limit, limit)
+        return np.array([counts.estimates(np.exp(counts.signs @ x / 2)) for x in (np.zeros(2), fit.x, *rim)])
+
     # Where no marginal repeats, the source itself may have them. Detectors are suspected only if they fit.
     fits = marginals.spare or 2 * fit.cost < special.chdtri(spare, level / 100)
     if not fits or before - 2 * fit.cost < threshold * noise:
-        return unchanged, np.zeros(2)
-    angles = np.arange(16) * np.pi / 8
-    ellipse = np.linalg.cholesky(threshold * noise * np.linalg.inv(fit.jac.T @ fit.jac))
-    limit = np.maximum(np.abs(fit.x), _IMBALANCE)
-    rim = np.clip(fit.x + (ellipse @ [np.cos(angles), np.sin(angles)]).T, -limit, limit)
-    estimates = [counts.estimates(np.exp(counts.signs @ x / 2)) for x in (np.zeros(2), fit.x, *rim)]
+        return unchanged._replace(doubts=around(1) if sensitive else None), np.zeros(2)
+    estimates = around(threshold * noise)
     seen = "depend on the other qubit's setting" if marginals.spare else "are biased"
     fault = (
         f"The marginals {seen}, as with unequal detectors: the - detectors would count "
@@ -147,15 +168,13 @@ def _detectors(counts: Counts, found: Region, level: float) -> tuple[Region, np.
     return unchanged._replace(low=np.min(estimates, 0), high=np.max(estimates, 0), faults=(fault,)), fit.x
 
 
-def _settings(
-    data: Measurements, counts: Counts, found: Region, imbalance: np.ndarray, confidence: float
-) -> Region:
+def _settings(counts: Counts, found: Findings, imbalance: np.ndarray, level: float) -> Findings:
     """Marginals that still disagree show that the state, or the analysers, changed between settings."""
-    marginals, level = _Marginals(counts), 1 - confidence
+    marginals = _Marginals(counts)
     found = found if counts.readout.any() else found.assuming("unbiased readout")
     if not marginals.spare:  # A fault could then be that the outcomes were counted in turn after all.
         found = found.assuming("a steady state", "outcomes counted together")
-        return found._replace(reserve=data.widths(confidence, FLICKER))
+        return found._replace(reserve=FLICKER)
     deviations, noise = marginals.deviations(imbalance)
     if np.sum((deviations / noise) ** 2) < special.chdtri(marginals.spare, level):
         return found
@@ -169,9 +188,7 @@ def _settings(
     return found._replace(shift=shift, excess=excess, faults=(*found.faults, fault))
 
 
-def _flicker(
-    data: Measurements, counts: Counts, found: Region, imbalance: np.ndarray, confidence: float
-) -> Region:
+def _flicker(counts: Counts, found: Findings, imbalance: np.ndarray, level: float, tail: float) -> Findings:
     """Counts taken one after another scatter by the source's flicker as well as by their own noise.
 
     With the variance of a count raised by (flicker x count)^2, the best linear fit leaves a chi-square. The
@@ -180,13 +197,10 @@ def _flicker(
     """
     exposure = counts.exposure * np.exp(counts.signs @ imbalance / 2)
     spare = len(exposure) - np.linalg.matrix_rank(counts.projectors, rtol=1e-3)
-    stated, level = counts.flicker, 1 - confidence
+    stated = counts.flicker
     if not spare:
-        # A witness on projectors has at least four terms, whose widths add linearly and whose flicker adds
-        # in quadrature. So half of `FLICKER` in each covers the whole of it.
-        widths, reserve = (data.widths(confidence, flicker) for flicker in (stated or 0, FLICKER / 2))
         flicker = _LEAST_FLICKER if stated is None and not counts.complete else stated or 0
-        return found._replace(widths=widths, flicker=flicker, reserve=reserve).assuming(_steady(stated))
+        return found._replace(scatter=stated or 0, flicker=flicker, reserve=FLICKER).assuming(_steady(stated))
 
     def misfit(flicker: float) -> float:
         noise = np.sqrt(counts.variances + (flicker * counts.counts) ** 2)
@@ -201,7 +215,6 @@ def _flicker(
 
     # A fitted imbalance has used up two degrees of freedom.
     spare = max(spare - 2 * imbalance.any(), 1)
-    tail = level / (2 * len(data.estimates))
     seen = flicker_at(spare)
     bound = flicker_at(spare * (special.ndtri(tail) / special.stdtrit(spare, tail)) ** 2)
     failed = misfit(stated or 0) > special.chdtri(spare, level)
@@ -216,7 +229,7 @@ def _flicker(
             f"The verdict allows {flicker:.1%}."
         )
         found = found._replace(faults=(*found.faults, fault))
-    return found._replace(widths=data.widths(confidence, flicker), flicker=flicker)
+    return found._replace(scatter=flicker, flicker=flicker)
 
 
 def _steady(flicker: float | None) -> str:

@@ -11,23 +11,33 @@ from witness.quantum._pauli import OBSERVABLES
 
 # A trace of a Bell state, so that among equally good observables the customary ones win.
 _CUSTOMARY = np.array([{"XX": 1e-3, "YY": -1e-3, "ZZ": 1e-3}.get(name, 0.0) for name in ("II", *OBSERVABLES)])
+# Within about one standard error of the boundary, the data does not even say on which side the state lies.
+# That is this share of the widths that a proof of entanglement needs, and of those for separability.
+_NOISE_OUTSIDE, _NOISE_INSIDE = 0.3, 0.1
 
 
-def advise(data: Measurements, state: np.ndarray, lead: float, *, faulty: bool) -> dict[str, Any]:
+def advise(
+    data: Measurements, state: np.ndarray, beyond: float, inside: float, *, faulty: bool
+) -> dict[str, Any]:
     """The advice fields of a `Verdict`.
 
     Args:
         data: The measurements.
         state: (16,) a separable state that fits them best.
-        lead: How far the estimate lies from the boundary of the separable states, in statistical widths.
+        beyond: How far the estimate lies outside the separable states, in statistical widths.
+        inside: How far it lies within them, likewise.
         faulty: Whether the data failed a test of its own redundancy.
     """
     complete = data.determined.all()
-    # Widths shrink as 1/sqrt(shots). Aiming at 1.5 widths leaves room for the next run's own noise.
-    if not faulty and lead > (0.05 if complete else 0.15):
-        factor = max(2, math.ceil((1.5 / lead) ** 2))
-        total = f" (about {factor * data.shots.min():,.0f} per observable)" if data.shots.all() else ""
-        text = f"Take about {factor:,} times as many shots{total}: that should decide it if the values hold."
+    if not faulty and (beyond > _NOISE_OUTSIDE or inside > _NOISE_INSIDE):
+        # Widths shrink as 1/sqrt(shots). Aiming at 1.5 widths leaves room for the next run's own noise.
+        factor = max(2, math.ceil((1.5 / max(beyond, inside)) ** 2))
+        total = f" (about {factor * data.shots.min():,.0f} per setting)" if data.shots.all() else ""
+        text = (
+            f"Try a new run with about {factor:,} times as many shots{total}. That is enough only if the "
+            "true values are near these. A state on the boundary of the separable ones may fit too, and "
+            "no number of shots settles that."
+        )
         return {"advice": text, "shots_factor": float(factor)}
     if faulty and not data.exact:
         return {"advice": "Remove the fault or correct for it: more shots alone will not help."}
@@ -40,10 +50,10 @@ def advise(data: Measurements, state: np.ndarray, lead: float, *, faulty: bool) 
     if data.exact:
         return {"advice": "As exact values these fit no state, so they are rounded or measured."}
     text = (
-        "The estimate lies on the edge of the separable states, as a pure product state does, where no "
-        "number of shots decides. Four times as many would halve the entanglement that could hide there."
+        "The estimate lies within its noise of the boundary of the separable states. On that boundary, as "
+        "for a pure product state, no number of shots decides. More would only narrow the bounds."
     )
-    return {"advice": text, "shots_factor": 4.0}
+    return {"advice": text}
 
 
 def _most_telling(data: Measurements, state: np.ndarray) -> str:

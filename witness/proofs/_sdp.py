@@ -1,34 +1,55 @@
-"""The semidefinite program behind every verdict, and the check that makes its answer a proof.
+"""The semidefinite programs behind every verdict, and the checks that make their answers proofs.
 
-For two qubits, separable means that the state and its partial transpose are both positive. The program
-widens bounds on the measured operators until such a state fits. Its dual solution is a witness.
+For two qubits, separable means that the state and its partial transpose are both positive. One program
+widens a region until such a state fits, and its dual solution is a witness. The other bounds a linear
+function over the states in a region. Eigenvalues confirm both, so that nothing rests on the solver.
 """
 
-import functools
-import threading
-import warnings
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
+import clarabel
 import numpy as np
+from scipy import sparse
 
 from witness.lab._measurements import Measurements
-from witness.quantum._pauli import MATRICES, TRANSPOSE_SIGNS
+from witness.proofs._region import Region
+from witness.quantum._measures import transposed
+from witness.quantum._pauli import MATRICES
 
 BASIS = np.concatenate([np.eye(4)[None], MATRICES])
-TRANSPOSED = BASIS * np.append(1, TRANSPOSE_SIGNS)[:, None, None]
+TRANSPOSED = transposed(BASIS)
 
-_LOCK = threading.Lock()  # The compiled programs are shared and hold their data.
 
-Pair = tuple[np.ndarray, np.ndarray]
+def _packed(basis: np.ndarray) -> np.ndarray:
+    """(36, 16) each matrix as a real 8x8 one, in the triangular layout of Clarabel's cone."""
+    real = np.block([[basis.real, -basis.imag], [basis.imag, basis.real]])
+    rows, columns = np.tril_indices(8)
+    return (real[:, rows, columns] * np.where(rows == columns, 1, 2**0.5)).T
+
+
+_POSITIVE, _TRANSPOSE_POSITIVE = _packed(BASIS), _packed(TRANSPOSED)
+# The variables are the 16 Pauli values, a number d, a multiple of the identity, and the ellipsoid's u.
+_D, _SHIFT, _U = 16, 17, 18
 
 
 class Fit(NamedTuple):
-    """The least widening, a state (16,) that then fits, and the dual solution."""
+    """A program's solution.
+
+    Attributes:
+        distance: The least widening.
+        state: (16,) the trace and Pauli values of a state that then fits.
+        faces: The multipliers of the region's faces.
+        weights: (m,) those faces' sum, on the measured operators.
+        remainder: (4, 4) the multiplier of the state's positivity.
+        detector: (16,) the Pauli coefficients of the multiplier of the partial transpose's, transposed.
+    """
 
     distance: float
     state: np.ndarray
+    faces: np.ndarray
     weights: np.ndarray
     remainder: np.ndarray
+    detector: np.ndarray
 
 
 class Witness(NamedTuple):
@@ -36,72 +57,48 @@ class Witness(NamedTuple):
 
     offset: float
     weights: np.ndarray
+    faces: np.ndarray
 
-    def worst(self, low: np.ndarray, high: np.ndarray, radii: np.ndarray | float = 0) -> float:
-        """The largest expectation of W while those of the A_j lie within `radii` of a box.
-
-        The box runs from `low` to `high`, and `radii` are the half-axes of an ellipsoid.
-        """
-        box = np.maximum(self.weights * low, self.weights * high).sum()
-        return self.offset + float(box + np.linalg.norm(self.weights * radii))
+    def worst(self, region: Region) -> float:
+        """An upper bound on the expectation of W within the region."""
+        return self.offset + region.most(self.weights, self.faces)
 
     def coefficients(self, data: Measurements) -> np.ndarray:
         """(16,) coefficients of W on the identity and the Paulis."""
         return self.weights @ data.operators + self.offset * np.eye(16)[0]
 
 
-def closest(
-    data: Measurements, bounds: Pair, steps: Pair | None = None, *, separable: bool, euclidean: bool = False
-) -> Fit:
-    """Minimise d such that a state has bounds[0] - d steps[0] <= <A> <= bounds[1] + d steps[1].
-
-    If `euclidean`, each operator has its own d, and the length of their vector is minimised.
-    """
-    import cvxpy as cp
-
-    count = len(data.estimates)
-    down, up = steps or (np.ones(count), np.ones(count))
-    unit = max(down.max(), up.max())  # The solver wants numbers near 1.
-    with _LOCK, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")  # `verify` does not trust it anyway.
-        problem, parameters, state = _program(count, data.normalised, separable, euclidean)
-        for parameter, value in zip(
-            parameters, (data.operators, *bounds, down / unit, up / unit), strict=True
-        ):
-            parameter.value = value
-        try:
-            problem.solve(solver=cp.CLARABEL, warm_start=False, accept_unknown=True)
-            solved = state.value is not None
-        except cp.SolverError:
-            solved = False
-        if not solved:
-            raise ValueError(
-                "the solver failed on these data: check that values and errors have the right units."
-            )
-        lower, upper, cone = (constraint.dual_value for constraint in problem.constraints[:3])
-        # The cone holds 4 rho, written as a real 8x8 matrix.
-        remainder = 4 * (cone[:4, :4] + cone[4:, 4:] + 1j * (cone[4:, :4] - cone[:4, 4:]))
-        return Fit(float(problem.value) / unit, state.value, upper - lower, remainder)
+def closest(data: Measurements, region: Region, *, separable: bool, by: Literal["scaling", "padding"]) -> Fit:
+    """The least factor on the region's widths, or the least error in every value, at which a state fits."""
+    cost, cones = np.eye(_U)[_D], "separable" if separable else "physical"
+    if by == "padding":
+        fit = _solve(data, region, cost, np.abs(region.normals).sum(1), region.limits, (1, 0), cones)
+    else:
+        unit = max(region.widths.max(), region.radii.max(initial=0))  # The solver wants numbers near 1.
+        small = region.scaled(1 / unit)
+        fit = _solve(data, small, cost, small.widths, region.offsets, (0, 1), cones)
+        fit = fit._replace(distance=fit.distance / unit)
+    if not np.isfinite(fit.distance):
+        raise ValueError(
+            "the solver failed on these data: check that values and errors have the right units."
+        )
+    return fit
 
 
-@functools.lru_cache(maxsize=128)
-def _program(count: int, normalised: bool, separable: bool, euclidean: bool) -> tuple[Any, list[Any], Any]:
-    import cvxpy as cp
+def least(data: Measurements, region: Region, operator: np.ndarray) -> float:
+    """A lower bound on the expectation of `operator`, (16,) Pauli coefficients, over the region's states."""
+    return _confirmed(data, region, operator, _within(data, region, np.append(operator, [0, 0]), "physical"))
 
-    operators = cp.Parameter((count, 16))
-    low, high, down, up = (cp.Parameter(count) for _ in range(4))
-    state, distance = cp.Variable(16), cp.Variable(count if euclidean else ())
-    constraints = [
-        operators @ state >= low - cp.multiply(distance, down),
-        operators @ state <= high + cp.multiply(distance, up),
-    ]
-    for basis in (BASIS, TRANSPOSED) if separable else (BASIS,):
-        real = np.block([[basis.real, -basis.imag], [basis.imag, basis.real]]).reshape(16, 64)
-        constraints.append(cp.reshape(real.T @ state, (8, 8), order="C") >> 0)
-    if normalised:
-        constraints.append(state[0] == 1)
-    objective = cp.Minimize(cp.norm(distance) if euclidean else distance)
-    return cp.Problem(objective, constraints), [operators, low, high, down, up], state
+
+def least_negativity(data: Measurements, region: Region) -> float:
+    """A lower bound on the negativity: the least t for which a state's partial transpose is above -t."""
+    fit = _within(data, region, np.eye(_U)[_SHIFT], "shifted")
+    if not np.isfinite(fit.detector).all():
+        return 0.0
+    # For any Z >= 0 of trace 1, the negativity is at least -Tr(Z rho^T_B).
+    operator = fit.detector.copy()
+    operator[0] -= min(np.linalg.eigvalsh(np.tensordot(operator, TRANSPOSED, 1))[0], 0)
+    return _confirmed(data, region, -operator, fit) / max(4 * operator[0], 1)
 
 
 def verify(data: Measurements, fit: Fit) -> Witness | None:
@@ -115,8 +112,7 @@ def verify(data: Measurements, fit: Fit) -> Witness | None:
         return None
     weights = np.where(np.abs(fit.weights) > 1e-6 * size, fit.weights / size, 0)
     positive = (fit.remainder + fit.remainder.conj().T) / (2 * size)
-    rest = np.tensordot(weights @ data.operators, BASIS, 1) - positive
-    rest = rest.reshape(2, 2, 2, 2).swapaxes(1, 3).reshape(4, 4)
+    rest = transposed(np.tensordot(weights @ data.operators, BASIS, 1) - positive)
     deficit = float(1e-12 - np.linalg.eigvalsh(positive)[0] - np.linalg.eigvalsh(rest)[0])
     offset = deficit
     if not data.normalised:
@@ -125,5 +121,81 @@ def verify(data: Measurements, fit: Fit) -> Witness | None:
         if floor < 1e-6:
             return None
         weights = weights + max(deficit, 0) / floor
-    size = np.abs(weights).sum()
-    return Witness(float(offset / size), weights / size)
+    total = np.abs(weights).sum()
+    return Witness(float(offset / total), weights / total, fit.faces / (size * total))
+
+
+def _within(data: Measurements, region: Region, cost: np.ndarray, cones: str) -> Fit:
+    """Minimise over the states of trace 1 in the region. If the rate is unknown, d scales the region."""
+    if data.normalised:
+        return _solve(data, region, cost, 0 * region.limits, region.limits, (1, 0), cones)
+    return _solve(data, region, cost, region.limits, 0 * region.limits, (0, 1), cones, unit_trace=True)
+
+
+def _confirmed(data: Measurements, region: Region, operator: np.ndarray, fit: Fit) -> float:
+    """<C> = <C + w A> - w <A>, which is at least the least eigenvalue of C + w A, less the most of w <A>."""
+
+    def lowest(coefficients: np.ndarray) -> float:
+        return float(np.linalg.eigvalsh(np.tensordot(coefficients, BASIS, 1))[0])
+
+    if not np.isfinite(fit.faces).all():
+        return lowest(operator)
+    most = region.most(fit.weights, fit.faces)
+    if not data.normalised:
+        # The region is in units of the rate. No projector exceeds its own largest eigenvalue, so the rate is
+        # at least this much; and a bound below 0 is worth nothing, since the rate may be larger.
+        rate = np.max(region.box[0] / np.linalg.eigvalsh(np.tensordot(data.operators, BASIS, 1))[:, -1])
+        most = 0 if most <= 0 else most / rate if rate > 0 else np.inf
+    return max(lowest(operator + fit.weights @ data.operators) - most, lowest(operator))
+
+
+def _solve(
+    data: Measurements,
+    region: Region,
+    cost: np.ndarray,
+    steps: np.ndarray,
+    limits: np.ndarray,
+    radius: tuple[float, float],
+    cones: str,
+    *,
+    unit_trace: bool = False,
+) -> Fit:
+    """Minimise `cost` with normals @ <A> <= limits + d steps + radii @ u, and |u| <= radius @ (1, d).
+
+    The state is positive. So is its partial transpose if `cones` is "separable", and if it is "shifted",
+    the partial transpose plus a multiple of the identity.
+    """
+    count, axes = region.radii.shape
+    size = _U + axes
+
+    def rows(block: np.ndarray) -> np.ndarray:
+        return np.concatenate([block, np.zeros((len(block), size - block.shape[1]))], 1)
+
+    # Clarabel's form is b - A x in a product of cones.
+    faces = rows(region.normals @ data.operators)
+    faces[:, _D], faces[:, _U:] = -steps, -region.radii
+    blocks = [(clarabel.NonnegativeConeT(count), faces, limits)]
+    blocks.append((clarabel.PSDTriangleConeT(8), rows(-_POSITIVE), np.zeros(36)))
+    if cones != "physical":
+        transpose = rows(-_TRANSPOSE_POSITIVE)
+        transpose[:, _SHIFT] = -4 * _POSITIVE[:, 0] * (cones == "shifted")  # The cone holds 4 rho.
+        blocks.append((clarabel.PSDTriangleConeT(8), transpose, np.zeros(36)))
+    if axes:
+        ball = -np.eye(size)[[_D, *range(_U, size)]]
+        ball[0] *= radius[1]
+        blocks.append((clarabel.SecondOrderConeT(axes + 1), ball, np.append(radius[0], np.zeros(axes))))
+    if data.normalised or unit_trace:
+        blocks.append((clarabel.ZeroConeT(1), np.eye(1, size), np.ones(1)))
+    kinds, matrices, vectors = zip(*blocks, strict=True)
+    settings = clarabel.DefaultSettings()
+    settings.verbose = settings.presolve_enable = settings.chordal_decomposition_enable = False
+    quadratic, matrix = sparse.csc_matrix((size, size)), sparse.csc_matrix(np.concatenate(matrices))
+    solution = clarabel.DefaultSolver(
+        quadratic, rows(cost[None])[0], matrix, np.concatenate(vectors), list(kinds), settings
+    ).solve()
+    failed = np.nan if "Infeasible" in str(solution.status) else 1
+    x, dual = failed * np.array(solution.x), failed * np.array(solution.z)
+    multipliers, positive, second = dual[:count], dual[count : count + 36], dual[count + 36 : count + 72]
+    remainder = np.tensordot(positive @ _POSITIVE, BASIS, 1)
+    detector = np.zeros(16) if cones == "physical" else second @ _TRANSPOSE_POSITIVE
+    return Fit(float(x[_D]), x[:16], multipliers, multipliers @ region.normals, remainder, detector)
