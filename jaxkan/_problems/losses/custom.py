@@ -40,7 +40,7 @@ class Custom(Loss):
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         if namespace(outputs, y) is jnp:
-            return _per_row(self, outputs, y) / jnp.mean(jnp.square(unit))
+            return _per_row(self, outputs, y) / jnp.mean(jnp.square(unit), dtype=outputs.dtype)
         return np.asarray(compiled(_per_row, self)(self, outputs, y), np.float64) / np.mean(np.square(unit))
 
     def traced(self, sample: Rows, outputs: int) -> "Custom":
