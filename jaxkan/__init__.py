@@ -9,7 +9,7 @@ from jaxkan._interop.bspline import EdgeSpline, to_bspline
 from jaxkan._interop.files import load, read_metadata, save
 from jaxkan._interop.pykan import from_pykan
 from jaxkan._model.functions import Function
-from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots
+from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots, unconstrained
 from jaxkan._plots import plot, plot_loss
 from jaxkan._problems.penalties import smoothness_penalty, sparsity_penalty
 from jaxkan._surgery.attribution import Attribution, attribute
@@ -57,6 +57,7 @@ __all__ = [
     "sparsity_penalty",
     "to_bspline",
     "to_formula",
+    "unconstrained",
     "update_grid",
     "update_grids",
 ]

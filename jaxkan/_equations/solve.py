@@ -73,6 +73,7 @@ def solve(
         0.3679
     """
     network, new, given = to_network(model), origin(model).new, listed(conditions)
+    network.refuse_constraints("solve")
     dtype, steps = network.dtype, _checks.integer("steps", steps, 1)
     if not (isinstance(tolerance, int | float | np.floating) and 0 <= tolerance < 1):
         raise ValueError(f"tolerance must be a number from 0 to below 1, but is {tolerance!r}.")

@@ -53,9 +53,12 @@ def _optimizer(network: Network, grid: int | None, rows: int | None, options: Op
             f"optimizer={options.optimizer!r} takes up to {most:,} parameters, but this model has "
             f"{size:,}: use 'lbfgs' or 'adam'."
         )
+    if options.full_batch and options.full_batch.second_order:
+        network.refuse_constraints(f"optimizer={options.optimizer!r}")
     if options.optimizer != "auto":
         return options.optimizer if isinstance(options.optimizer, str) else "optax"
-    if rows is None:
+    # A constraint puts corners in the loss, at which a line search stalls.
+    if rows is None or network.constrained:
         return "adam"
     if options.loss.kind == "custom":
         return "lbfgs" if rows * size <= 5e6 else "adam"
@@ -112,7 +115,7 @@ def choose(data: Data, new: bool, validated: bool, options: Options, batched: bo
     # The additive baseline needs a node for each output in every layer.
     room = all(len(layer.groups) >= network.out_features for layer in network.layers)
     free = new and options.update_grids and not batched and is_default_regression(data, options)
-    if baseline := free and room and rows >= FEWEST_ROWS:
+    if baseline := free and room and rows >= FEWEST_ROWS and not network.constrained:
         # With more columns than rows, no network can tell which of them matter.
         if network.in_features > rows:
             return Recipe("additive", grids or None, rows=rows, additive=True)
@@ -128,7 +131,8 @@ def choose(data: Data, new: bool, validated: bool, options: Options, batched: bo
     if isinstance(data, Table) and options.optimizer == "auto" and not (evidence or validated or length):
         few = one_host and not data.on_disk and 20 <= rows < _ROWS_A_PARAMETER * network.size
         held_out = min(rows // 6, 10_000) if few else 0
-    smoothness = "evidence" if evidence else "falling" if held_out else 0.0
+    # A constrained edge cannot wiggle, and is slow to leave the straight line of a stiff start.
+    smoothness = "evidence" if evidence else "falling" if held_out and not network.constrained else 0.0
     rate = (NEW_RATE if new else TRAINED_RATE) if options.learning_rate is None else options.learning_rate
     return Recipe(
         name,

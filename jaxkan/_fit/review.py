@@ -55,10 +55,9 @@ def _without_constant_columns(network: Network, x: np.ndarray) -> Network:
         return network
     layer = to_host(network.layers[0])
     values = np.einsum(
-        "oif,if->oi", layer.weight, layer.features(layer.standardize(network.enter(x[:1])))[..., 0]
+        "oif,if->oi", layer.live_weight, layer.features(layer.standardize(network.enter(x[:1])))[..., 0]
     )
-    # B-splines add up to 1, and the last feature is the base activation.
-    level = values[..., None] * (np.arange(layer.shape.features) < layer.shape.features - 1)
+    level = values[..., None] * layer.unit_weight
     layer = layer.replace(weight=np.where(constant[:, None], level, layer.weight))
     return network.with_layer(0, cast(layer, network.dtype))
 

@@ -18,6 +18,7 @@ import safetensors.numpy
 from jaxkan import _checks
 from jaxkan._interop.guards import guarded_by_name
 from jaxkan._kernels import Settings
+from jaxkan._model.constraints import Constraint
 from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
 from jaxkan._model.initial import Origin
 from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
@@ -42,6 +43,7 @@ def describe(network: Network) -> dict[str, Any]:
                 for i, o, function in layer.terms
             ],
         }
+        | (layer.constraint._asdict() if layer.constraint else {})
         for layer in network.layers
     ]
     columns = None if network.columns is None else [int(column) for column in network.columns]
@@ -186,7 +188,8 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
     degree = _checks.integer("degree", entry["degree"], 1, 5)
     settings = Settings.of(degree, BASES[entry["base"]].name, entry["dtype"], entry["precision"])
     products = tuple(_checks.integer("an arity", arity, 2) for arity in entry["products"])
-    statics = settings, products, tuple(terms), bool(entry.get("use_bias", True))
+    constraint = Constraint.of(entry.get("monotone", 0), entry.get("curvature"), len(knots))
+    statics = settings, products, tuple(terms), bool(entry.get("use_bias", True)), constraint
     return Layer(weight, bias, knots, scaling, mask, constants, *statics)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,16 @@ import numpy as np
 from flax import nnx
 
 from jaxkan import _checks, _sharding
-from jaxkan._arrays import Array, cast, namespace
+from jaxkan._arrays import Array, cast, namespace, to_host
 from jaxkan._kernels import Settings
+from jaxkan._model.constraints import Constraint
 from jaxkan._model.forward import forward
 from jaxkan._model.functions import BASES
 from jaxkan._model.initial import Origin, checksum, initial_weight, passes_on
 from jaxkan._model.network import Layer, Network, identity_scaling
 
 Width = int | tuple[int, int | Sequence[int]]
+Curvature = Literal["convex", "concave"] | None
 
 
 class Knots(nnx.Variable):
@@ -65,6 +67,10 @@ class KANLayer(nnx.Module):
         kernel_init: A Flax initialiser, in place of our smooth random curves. It is called as for an
             `nnx.Linear` on all features, with the shape (in_features * (grid + degree + 1), out_features).
         base: The base activation: "silu", "relu", "tanh", "linear" or "zero".
+        monotone: 1 if every output is to increase with the inputs, -1 if it is to decrease, and 0 for
+            neither; or a list with one of those for each input.
+        curvature: "convex" or "concave", if every output is to be so. Both constraints hold for any weights
+            and all inputs. A constrained edge has no base activation, and its weights are not coefficients.
         dtype: The type of the matmul's operands, such as `jnp.bfloat16`. All else, the output
             included, stays in `param_dtype`.
         param_dtype: `jnp.float32`, or `jnp.float64` with JAX's x64 mode on.
@@ -90,6 +96,8 @@ class KANLayer(nnx.Module):
         use_bias: bool = True,
         kernel_init: Callable[..., Any] | None = None,
         base: str = "silu",
+        monotone: int | Sequence[int] = 0,
+        curvature: Curvature = None,
         dtype: Any = None,
         param_dtype: Any = jnp.float32,
         precision: Any = jax.lax.Precision.HIGHEST,
@@ -114,6 +122,7 @@ class KANLayer(nnx.Module):
         settings = Settings.of(degree, base, dtype, precision, implementation)
         bias, scaling = np.zeros(outputs, param_dtype), identity_scaling(inputs, param_dtype)
         layer = Layer(weight, bias, knots, scaling, settings=settings, use_bias=bool(use_bias))
+        layer = layer.replace(constraint=Constraint.of(monotone, curvature, inputs))
         self._assign(layer, Origin(new=True, own_knots=grid_range is not None))
 
     def _assign(self, layer: Layer, origin: Origin | None = None) -> None:
@@ -128,14 +137,14 @@ class KANLayer(nnx.Module):
         self.mask = nnx.data(None if layer.mask is None else Buffer(layer.mask))
         self.constants = nnx.data(None if layer.constants is None else nnx.Param(layer.constants))
         self.settings, self.products, self.terms = layer.settings, layer.products, layer.terms
-        self.use_bias = layer.use_bias
+        self.use_bias, self.constraint = layer.use_bias, nnx.static(layer.constraint)
         self.feature_names: tuple[str, ...] | None = None
 
     def _arrays(self) -> Layer:
         variables = self.weight, self.bias, self.knots, self.scaling, self.mask, self.constants
         weight, bias, knots, scaling, mask, constants = (v if v is None else v.get_value() for v in variables)
         bias = np.zeros(self.weight.shape[:-2], self.weight.dtype) if bias is None else bias
-        statics = self.settings, self.products, self.terms, self.use_bias
+        statics = self.settings, self.products, self.terms, self.use_bias, self.constraint
         return Layer(weight, bias, knots, scaling, mask, constants, *statics)
 
     @property
@@ -179,6 +188,8 @@ class KAN(nnx.Module):
         degree: The splines' degree, from 1 to 5.
         rngs: The source of the initial weights; None gives zeros.
         arity: How many sums a product node multiplies, unless its width says otherwise.
+        monotone, curvature: As in `KANLayer`, of the whole network as a function of its inputs. With
+            either, the later layers increase and have that curvature, and there can be no product nodes.
         **options: `grid_range`, `use_bias`, `kernel_init`, `base`, `dtype`, `param_dtype`, `precision`
             and `implementation`, as in `KANLayer`.
 
@@ -195,6 +206,8 @@ class KAN(nnx.Module):
         *,
         rngs: nnx.Rngs | None,
         arity: int = 2,
+        monotone: int | Sequence[int] = 0,
+        curvature: Curvature = None,
         **options: Any,
     ) -> None:
         if not isinstance(widths, Sequence | np.ndarray) or not 2 <= len(widths) <= _checks.MAX_DEPTH:
@@ -205,11 +218,18 @@ class KAN(nnx.Module):
         parsed = [_parse_width(f"widths[{n}]", width, arity) for n, width in enumerate(widths)]
         if parsed[0][1]:
             raise ValueError(f"widths[0] counts the inputs and cannot have products, but is {widths[0]!r}.")
+        constrained = Constraint.of(monotone, curvature, parsed[0][0]) is not None
+        if constrained and any(products for _, products in parsed):
+            raise ValueError(
+                f"widths is {widths!r:.80}, but a product node is neither monotone nor convex: "
+                "leave out the products, or monotone= and curvature=."
+            )
         layers = []
         for index, ((plain, before), (sums, products)) in enumerate(itertools.pairwise(parsed)):
+            options |= {"monotone": int(constrained) if index else monotone, "curvature": curvature}
             module = KANLayer(plain + len(before), sums + sum(products), grid, degree, rngs=rngs, **options)
             layer = jax.tree.map(_concrete, module._arrays()).replace(products=products)
-            if rngs is not None and options.get("kernel_init") is None:
+            if rngs is not None and options.get("kernel_init") is None and not constrained:
                 layer = layer.replace(weight=passes_on(layer.weight, products, index, len(parsed) - 1))
             layers.append(layer)
         self._assign(Network.of(layers), Origin(new=True, own_knots=options.get("grid_range") is not None))
@@ -328,6 +348,20 @@ def to_model(network: Network, dtype: Any, origin: Origin | None = None) -> KAN:
     model = KAN([1, 1], rngs=None)
     model._assign(cast(network, dtype), origin)
     return model
+
+
+Model = TypeVar("Model", KAN, KANLayer)
+
+
+def unconstrained(model: Model) -> Model:
+    """A copy of the model with the same function, whose edges are no longer held monotone or convex.
+
+    `to_formula`, `fix_edge`, `solve` and `optimizer="lm"` need this, since they cannot keep a constraint.
+    """
+    network = to_network(model)
+    layers = (one.replace(weight=one.live_weight, constraint=None) for one in to_host(network).layers)
+    plain = to_model(network.replace(layers=tuple(layers)), network.dtype)
+    return only_layer(plain) if isinstance(model, KANLayer) else plain
 
 
 def only_layer(model: KAN) -> KANLayer:

@@ -18,6 +18,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxkan import _kernels
 from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_stored_gradient
+from jaxkan._model.constraints import Constraint
 from jaxkan._model.functions import Function
 
 
@@ -52,6 +53,8 @@ class Layer:
     products: tuple[int, ...] = _static(())
     terms: tuple[Term, ...] = _static(())
     use_bias: bool = _static(True)  # whether training moves the bias
+    # With a constraint, only `live_weight` holds spline coefficients.
+    constraint: Constraint | None = _static(None)  # noqa: RUF009
 
     replace = dataclasses.replace
 
@@ -73,7 +76,19 @@ class Layer:
 
     @property
     def live_weight(self) -> Array:
-        return self.weight if self.mask is None else self.weight * self.mask[..., None]
+        """What multiplies the features: the weights after any constraint and any mask."""
+        weight = self.weight
+        if self.constraint:
+            weight = self.constraint.coefficients(weight, self.knots, self.settings.degree)
+        return weight if self.mask is None else weight * self.mask[..., None]
+
+    @property
+    def unit_weight(self) -> np.ndarray:
+        """The weights (in, features) of edges that are 1 everywhere."""
+        count, constraint = self.shape.features, self.constraint
+        shaped = constraint.shaped if constraint else np.zeros(self.shape.inputs, bool)
+        # B-splines add up to 1, and the last feature is the base activation. A constraint has a constant.
+        return np.arange(count) < np.where(shaped, 1, count - 1)[:, None]
 
     def standardize(self, x: Array) -> Array:
         return (x - self.scaling[0][:, None]) * self.scaling[1][:, None]
@@ -170,6 +185,18 @@ class Network:
     @property
     def grid(self) -> int:
         return self.layers[0].shape.grid
+
+    @property
+    def constrained(self) -> bool:
+        return any(layer.constraint for layer in self.layers)
+
+    def refuse_constraints(self, verb: str) -> None:
+        """Raise for a verb that takes weights to be spline coefficients, or that would bend the edges."""
+        if self.constrained:
+            raise ValueError(
+                f"{verb} cannot keep the model's monotone= or curvature= constraint: "
+                "pass jaxkan.unconstrained(model), which is the same function without it."
+            )
 
     @property
     def params(self) -> list[tuple[Array, Array, Array]]:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from jaxkan import _checks
 from jaxkan._arrays import Array, cast, to_host
 from jaxkan._inference import activations
 from jaxkan._model import splines
-from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
+from jaxkan._model.modules import KANLayer, Model, only_layer, origin, to_model, to_network
 from jaxkan._model.network import Layer, Network
-
-Model = TypeVar("Model", KAN, KANLayer)
 
 # The share of the knots that spread evenly; the others follow the data's quantiles.
 EVEN_SHARE = 0.6
@@ -130,7 +128,8 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
     points = np.concatenate([rows, between], axis=1)
     weights = np.repeat([1 / rows.shape[1], 1e-4 / between.shape[1]], [rows.shape[1], between.shape[1]])
     weight = np.empty((*layer.weight.shape[:2], grid + degree + 1))
-    weight[..., -1] = layer.weight[..., -1]
+    before, grams = layer.live_weight if layer.constraint else layer.weight, []
+    weight[..., -1] = before[..., -1]
     step = max(1, (1 << 17) // (points.shape[1] * max(grid + degree, layer.shape.features)))
     for at in range(0, len(knots), step):
         some = slice(at, at + step)
@@ -138,8 +137,11 @@ def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
             splines.host_basis(points[some], t[some], degree)[0][:, :-1] for t in (knots, layer.knots)
         )
         weighted = new * weights
-        transfer = np.linalg.solve(weighted @ new.mT, weighted @ old.mT)
-        weight[:, some, :-1] = (transfer @ layer.weight[:, some, :-1].transpose(1, 2, 0)).transpose(2, 0, 1)
+        grams.append(weighted @ new.mT)
+        transfer = np.linalg.solve(grams[-1], weighted @ old.mT)
+        weight[:, some, :-1] = (transfer @ before[:, some, :-1].transpose(1, 2, 0)).transpose(2, 0, 1)
+    if layer.constraint:
+        weight = layer.constraint.nearest(weight, np.concatenate(grams), knots, degree)
     return layer.replace(weight=weight, knots=knots)
 
 

@@ -41,6 +41,7 @@ def _select(layer: Layer, keep: np.ndarray, inputs: np.ndarray, nodes: np.ndarra
         knots=layer.knots[inputs],
         scaling=layer.scaling[:, inputs],
         mask=None if mask.all() else mask,
+        constraint=layer.constraint and layer.constraint.select(inputs.tolist()),
         constants=layer.constants[chosen] if chosen else None,
         products=tuple(len(group) for group in groups if len(group) > 1),
         terms=tuple(Term(inputs.tolist().index(i), sums.tolist().index(o), f) for i, o, f in terms),

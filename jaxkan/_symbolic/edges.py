@@ -115,6 +115,7 @@ def _open(model: KAN, x: Any, edge: Any) -> tuple[Network, list[np.ndarray], tup
     if not isinstance(model, KAN):
         raise TypeError(f"Edges are fixed and freed in a jaxkan.KAN, but model is a {type(model).__name__}.")
     network = to_network(model)
+    network.refuse_constraints("An edge that is fixed or freed")
     seen = finite_inputs(network, representative(_checks.rows(network, x), 20_000))
     return to_host(network), seen, _checks.edge(network, edge)
 

@@ -246,6 +246,7 @@ def to_formula(
     if not 0 <= simplicity < math.inf:
         raise ValueError(f"simplicity must be a finite number of 0 or more, but is {simplicity!r}.")
     dtype, network, kind = to_network(model).dtype, to_host(to_network(model)), find_loss(loss)
+    network.refuse_constraints("to_formula")
     functions, labels = read_library(library), _checks.feature_names(network, names, x)
     if (count := sum(int(layer.splines.sum()) for layer in network.layers)) > MAX_EDGES:
         raise ValueError(
