@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from witness.convex._derive import derive as derive
+    from witness.convex._result import DerivedWitness as DerivedWitness
     from witness.lab import from_counts as from_counts
     from witness.lab import read_measurements as read_measurements
     from witness.lab._measurements import Measurements as Measurements
@@ -36,6 +38,7 @@ _HOMES = {
     "CORRELATORS": "quantum._pauli",
     "Choice": "learning._select",
     "Classifier": "learning._classifier",
+    "DerivedWitness": "convex._result",
     "FAMILIES": "quantum._pauli",
     "Measurements": "lab._measurements",
     "OBSERVABLES": "quantum._pauli",
@@ -44,6 +47,7 @@ _HOMES = {
     "Verdict": "proofs._verdict",
     "certify": "proofs._certify",
     "columns": "quantum._pauli",
+    "derive": "convex._derive",
     "from_counts": "lab",
     "is_entangled": "quantum._ppt",
     "load_classifier": "learning._classifier",

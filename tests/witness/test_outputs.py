@@ -27,7 +27,7 @@ def trainings(monkeypatch):
         calls.append(options)
         return witness.Classifier(jaxkan.KAN([2, 1], rngs=nnx.Rngs(0)), ("XX", "ZZ"), "general", 0.0)
 
-    def report(classifier, seed, file, rate):
+    def report(classifier, family, seed, file, rate):
         if file:
             _outputs.write_text(file, "a = 1\n")
         return 0.0

@@ -53,6 +53,12 @@ def test_the_quick_study_writes_what_it_promises(run, tmp_path, states, monkeypa
     assert [sum(counts) for counts in results["rankings"]["coefficients"]["top_counts"].values()] == [
         4 * k for k in range(1, 9)
     ]
+    *classifiers, four, diagonal = results["proven"]["calls"]
+    assert all(calls["product"] > 0.05 and not calls["proven"] for calls in classifiers)
+    assert [four[kind] + diagonal[kind] for kind in ("separable", "product")] == [0, 0]
+    assert (len(four["bell"]), len(diagonal["bell"])) == (0, 4) and "proven witness" in text
+    proven = runpy.run_path(out / "proven.py")["witness"](*np.array(states.values(_paper.FOUR)).T) > 0
+    assert proven[np.array(states.entangled)].mean() == pytest.approx(four["entangled"], abs=0.02)
     report = (out / "report.html").read_text()
     assert report.count("data:image/svg+xml") == 6 and "http" not in report
 
@@ -60,7 +66,7 @@ def test_the_quick_study_writes_what_it_promises(run, tmp_path, states, monkeypa
     monkeypatch.setattr(_output, "save_classifier", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
     monkeypatch.setattr(_output, "render", lambda *_: "new")
     formula = type("Formula", (), {"names": _paper.FOUR, "source": lambda *_: ""})()
-    monkeypatch.setattr(_output, "_run", lambda *_: (results, dict.fromkeys(_output.MODELS), formula))
+    monkeypatch.setattr(_output, "_run", lambda *_: (results, dict.fromkeys(_output.MODELS), formula, ""))
     assert run("reproduce --quick --out out")[0] == 130
     assert {path: path.read_bytes() for path in out.rglob("*.*")} == before
 

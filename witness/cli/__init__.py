@@ -6,6 +6,7 @@ import typer
 
 from witness.cli._cache import compiled_programs_kept
 from witness.cli._check import check
+from witness.cli._derive import derive
 from witness.cli._plan import plan
 from witness.cli._reproduce import reproduce
 from witness.cli._sample import sample
@@ -13,7 +14,7 @@ from witness.cli._select import select
 from witness.cli._train import train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for _command in (reproduce, check, plan, select, train, sample):
+for _command in (reproduce, check, plan, derive, select, train, sample):
     app.command()(_command)
 
 

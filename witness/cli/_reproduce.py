@@ -17,7 +17,7 @@ def reproduce(
     seed: Annotated[int, typer.Option(min=0, max=10**6, help="Of all states and models.")] = 0,
     force: Annotated[bool, typer.Option("--force", help="Replace files that witness did not write.")] = False,
 ) -> None:
-    """Run the paper's experiments, and write a report, the figures as JSON, a formula and the models."""
+    """Run the paper's experiments, and write a report, the figures as JSON, two formulas and the models."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -34,9 +34,16 @@ def reproduce(
             out, quick=quick, selection=select, seed=seed, force=force, advance=advance
         )
     rows = {name: (found, f"{found['paper_accuracy']:.0%}") for name, found in results["models"].items()}
-    rows["four-observable formula"] = results["witness"]["formula"], "over 80%"
-    typer.echo(f"{'':<24} {'accuracy':>9} {'false pos.':>11}  paper")
+    rows["general, formula on four"] = results["witness"]["formula"], "over 80%"
+    typer.echo(f"{'classifier of the family':<24} {'accuracy':>9} {'false pos.':>11}  paper")
     for name, (found, claim) in rows.items():
         accuracy, rate = found["fresh"]["accuracy"], found["fresh"]["false_positive_rate"]
         typer.echo(f"{name:<24} {accuracy:>9.2%} {rate:>11.2%}  {claim}")
-    typer.echo(f"\nOn {results['run']['fresh']:,} fresh states. The report is {out / 'report.html'}.")
+    typer.echo(f"On {results['run']['fresh']:,} fresh states of each family.\n")
+    typer.echo(f"{'':<42} {'general family':^20} {'pure':>8}  Bell")
+    typer.echo(f"{'share called entangled':<42} {'entangled':>9} {'separable':>10} {'product':>8}  states")
+    for calls in results["proven"]["calls"]:
+        label = f"{calls['label']}, {' '.join(calls['observables'])}"
+        shares = f"{calls['entangled']:>9.1%} {calls['separable']:>10.1%} {calls['product']:>8.1%}"
+        typer.echo(f"{label:<42} {shares}  {len(calls['bell'])} of 4")
+    typer.echo(f"\nThe report is {out / 'report.html'}.")

@@ -36,6 +36,7 @@ def select(
             f"{surest:<27} {choice.proved:>6.1%}"
         )
     typer.echo(
-        "\nProved is the share of the family's entangled states that exact values prove entangled.\n"
+        "\nAccuracy is a classifier's, on the general family.\n"
+        "Proved is the share of that family's entangled states that exact values prove entangled.\n"
         "Relabelling either qubit's axes, or swapping the qubits, gives an equally good set."
     )

@@ -12,8 +12,30 @@ from witness._outputs import draft, write_text
 
 if TYPE_CHECKING:
     from witness import Classifier
+    from witness.learning._families import Family, Part
 
 _FRESH, _FORMULA_ROWS, _MOST_FORMULA_WIDTH = 1_000_000, 20_000, 16
+
+FamilyOption = Annotated[
+    str | None, typer.Option(help="general, symmetric, hilbert-schmidt or bures.", show_default="general")
+]
+StatesOption = Annotated[
+    str | None, typer.Option(help="Your own family: a .npy or .npz file of (n, 4, 4) density matrices.")
+]
+
+
+def chosen_states(family: str | None, states: str | None, *outputs: Path | None) -> str:
+    """The family's name or the file that `--family` and `--states` come to."""
+    from witness.quantum._pauli import check_family
+
+    if states is None:
+        check_family("general" if family is None else family)
+        return family or "general"
+    if family is not None:
+        raise ValueError("--family and --states both name the states: pass one of them.")
+    if any(path and path.resolve() == Path(states).resolve() for path in outputs):
+        raise ValueError(f"{states} holds the states, and is named as an output too: choose another name.")
+    return states
 
 
 def _widths(text: str) -> list[Any]:
@@ -25,35 +47,45 @@ def _widths(text: str) -> list[Any]:
     return [tuple(map(int, part.split("+"))) if "+" in part else int(part) for part in parts]
 
 
-def _say(what: str, found: dict[str, Any]) -> str:
+def _say(what: str, found: dict[str, Any], family: "Family") -> str:
     return (
-        f"{what}: {found['accuracy']:.2%} right on {found['states']:,} fresh states, "
+        f"{what}: {found['accuracy']:.2%} right on {found['states']:,} {family.tested_on} states "
+        f"of the {family.name} family, "
         f"with {found['false_positive_rate']:.2%} of the separable ones called entangled."
     )
 
 
-def _report(classifier: "Classifier", seed: int, formula_file: Path | None, rate: float | None) -> float:
+def _report(
+    classifier: "Classifier", family: "Family", seed: int, formula_file: Path | None, rate: float | None
+) -> float:
     """Print the scores on fresh states, and write any formula. Returns its threshold."""
     import jax
 
     import jaxkan
     from witness.learning._formulas import python_file, sine_formula, threshold_for
-    from witness.learning._scores import draw, score
+    from witness.learning._scores import score
 
-    def states(number: int, rows: int) -> tuple[Any, Any]:
+    def states(part: "Part", number: int, rows: int) -> tuple[Any, Any]:
         key = jax.random.fold_in(jax.random.key(seed), 10**6 + number)
-        x, y = draw(key, rows, classifier.family, classifier.noise)
+        x, y = family.draw(part, key, rows, classifier.noise)
         return x[:, witness.columns(classifier.observables)], y
 
-    x, y = states(0, _FRESH)
-    typer.echo(_say("The model", score(jaxkan.predict(classifier.model, x), y)))
+    x, y = states("test", 0, _FRESH)
+    typer.echo(_say("The classifier", score(jaxkan.predict(classifier.model, x), y), family))
     threshold = 0.0
     if formula_file:
-        formula = sine_formula(classifier.model, *states(1, _FORMULA_ROWS), classifier.observables)
+        formula = sine_formula(
+            classifier.model, *states("training", 1, _FORMULA_ROWS), classifier.observables
+        )
         if rate is not None:
-            held_out, entangled = states(2, _FRESH)
+            held_out, entangled = states("validation", 2, _FRESH)
+            if (count := int((~entangled).sum())) < 1 / rate:
+                raise ValueError(
+                    f"--false-positive-rate {rate:g} needs {1 / rate:,.0f} held-out separable states, but "
+                    f"there are {count:,}: pass more states, or a higher rate."
+                )
             threshold = threshold_for(formula(held_out[~entangled]), rate)
-        summary = _say(f"The formula for the {classifier.family} family", score(formula(x) - threshold, y))
+        summary = _say("Its formula", score(formula(x) - threshold, y), family)
         write_text(formula_file, python_file(formula, summary, threshold))
         typer.echo(summary)
     return threshold
@@ -74,7 +106,8 @@ def train(
         str | None,
         typer.Option(help="The inputs, such as XX,YY,ZZ.", show_default="all that vary in the family"),
     ] = None,
-    family: Annotated[str, typer.Option(help="general, symmetric, hilbert-schmidt or bures.")] = "general",
+    family: FamilyOption = None,
+    states: StatesOption = None,
     widths: Annotated[
         str | None, typer.Option(help="Such as 9,48,24,1; 8+16 is 8 sums and 16 products.")
     ] = None,
@@ -97,7 +130,8 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Of the states and the model.")] = 0,
     force: Annotated[bool, typer.Option("--force", help="Replace files that witness did not write.")] = False,
 ) -> None:
-    """Train a KAN on a stream of random states, on all local devices."""
+    """Train a KAN to classify a family of states, on all local devices. For a proof, see `derive`."""
+    source = chosen_states(family, states, out, formula)
     shape = None if widths is None else _widths(widths)
     if false_positive_rate is not None and not formula:
         raise ValueError("--false-positive-rate sets the formula's threshold: pass --formula FILE too.")
@@ -117,12 +151,14 @@ def train(
     written = False
     try:
         from witness.learning._classifier import is_classifier
+        from witness.learning._families import read_family
 
         with draft(formula, force=force) if formula else contextlib.nullcontext() as formula_file:
             with draft(out, force=force, is_ours=is_classifier) as model_file:
+                chosen = read_family(source, seed)
                 classifier = witness.train(
                     observables,
-                    family=family,
+                    states=chosen,
                     noise=noise,
                     widths=shape,
                     small=bool(formula),
@@ -131,11 +167,11 @@ def train(
                 )
                 names = classifier.observables
                 witness.save_classifier(
-                    classifier.model, model_file, observables=names, family=family, noise=noise
+                    classifier.model, model_file, observables=names, family=chosen.name, noise=noise
                 )
             written = True
             typer.echo(f"Wrote {out}, which takes {' '.join(names)}.")
-            threshold = _report(classifier, seed, formula_file, false_positive_rate)
+            threshold = _report(classifier, chosen, seed, formula_file, false_positive_rate)
     except KeyboardInterrupt:
         typer.echo(f"Interrupted. {_what_was_kept(out, written, formula, checkpoint)}", err=True)
         raise typer.Exit(130) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jaxkan
-from witness.quantum._pauli import OBSERVABLES, check_family, columns
+from witness.quantum._pauli import OBSERVABLES, OWN_FAMILY, check_family, columns
 
 _METADATA = {"observables", "family", "noise"}
 
@@ -35,10 +35,11 @@ def save_classifier(
         model: A `jaxkan.KAN` with one input per observable and one output.
         path: The file to write.
         observables: The names of its inputs, in order.
-        family: The family of states it was trained on.
+        family: The family of states it was trained on, or "user-supplied".
         noise: The standard deviation of the noise on its training inputs.
     """
-    check_family(family)
+    if family != OWN_FAMILY:
+        check_family(family)
     names = [OBSERVABLES[index] for index in columns(observables)]
     jaxkan.save(model, path, metadata={"observables": names, "family": family, "noise": float(noise)})
 
@@ -59,6 +60,7 @@ def load_classifier(path: str | os.PathLike[str]) -> Classifier:
             f"{path} holds a KAN but does not say which observables it reads: "
             "use a model from `witness train`, or save yours with witness.save_classifier."
         )
-    check_family(metadata["family"])
+    if metadata["family"] != OWN_FAMILY:
+        check_family(metadata["family"])
     names = tuple(OBSERVABLES[index] for index in columns(metadata["observables"]))
     return Classifier(jaxkan.load(path), names, metadata["family"], float(metadata["noise"]))

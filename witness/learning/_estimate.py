@@ -8,7 +8,7 @@ import numpy as np
 import jaxkan
 from witness.learning._classifier import Classifier
 from witness.proofs._verdict import Verdict
-from witness.quantum._pauli import FAMILIES
+from witness.quantum._pauli import FAMILIES, OWN_FAMILY
 from witness.quantum._products import product_misfit
 
 
@@ -50,6 +50,16 @@ def _objection(classifier: Classifier, verdict: Verdict, threshold: float) -> st
         return "the data fits no quantum state"
     if absent := [name for name in classifier.observables if name not in values]:
         return f"the model also needs {', '.join(absent)}"
+    if classifier.family == OWN_FAMILY:
+        # The knots of a model's first layer span the values that it was trained on.
+        for index, one in enumerate(classifier.observables):
+            low, high = jaxkan.to_bspline(classifier.model, (0, index, 0)).t[[0, -1]]
+            if not low - threshold <= values[one] <= high + threshold:
+                return (
+                    f"{one} is {values[one]:.3f}, but it runs from {low:.2f} to {high:.2f} in the "
+                    f"{OWN_FAMILY} family that the model was trained on, and the threshold is {threshold:g}"
+                )
+        return None
     zeros = {name: value for name, value in values.items() if name not in FAMILIES[classifier.family]}
     if classifier.family == "symmetric":
         for first, sign, second in (("XX", -1, "YY"), ("XY", 1, "YX")):

@@ -29,7 +29,7 @@ class Choice:
     Attributes:
         measurements: The size.
         for_accuracy: The set on which a KAN classifies best.
-        accuracy: That KAN's accuracy on fresh states.
+        accuracy: That KAN's accuracy on fresh states of the general family.
         for_proof: The set that proves most states entangled; of equals, the more accurate.
         proved: The share of entangled states that its exact values prove entangled.
     """

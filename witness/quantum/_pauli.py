@@ -23,6 +23,8 @@ FAMILIES = {
     "hilbert-schmidt": OBSERVABLES,
     "bures": OBSERVABLES,
 }
+# What results and model files call a family that the user gave as states.
+OWN_FAMILY = "user-supplied"
 
 SINGLE = {
     "I": np.array([[1, 0], [0, 1]], complex),

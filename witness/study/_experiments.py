@@ -155,7 +155,7 @@ class Study:
         }
 
     def four_observables(self) -> tuple[jaxkan.Formula, dict[str, Any]]:
-        """The 4-2-1 witness, its cyclic variants, and Equation (11) as printed."""
+        """The 4-2-1 classifier, its formula, its cyclic variants, and Equation (11) as printed."""
         task = Task(_paper.FOUR)
         groups = (
             self.fit([task] * GROUP, (4, 2, 1), self.size.short_epochs, GROUP * n)

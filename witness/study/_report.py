@@ -96,7 +96,7 @@ def _reduced(results: dict[str, Any]) -> str:
             label="best sets, larger KAN",
         )
     ax.plot(4, 80, "k*", ms=11, label='the paper\'s "over 80%"')
-    ax.set(xlabel="observables measured", ylabel="accuracy, %")
+    ax.set(xlabel="observables measured", ylabel="accuracy on the general family, %")
     ax.legend(frameon=False)
     return _image(ax)
 
