@@ -13,7 +13,7 @@ from jaxkan import _checks
 from jaxkan._arrays import Array
 from jaxkan._model.network import Network
 
-# Every point is evaluated after every round.
+# Every point is evaluated after every round, which takes seconds at this many.
 MAX_POINTS = 1 << 20
 
 
@@ -62,6 +62,7 @@ class Unknowns(NamedTuple):
         return cls({name: array.shape for name, array in arrays.items()}, guess)
 
     def named(self, vector: Array) -> dict[str, Array]:
+        """The vector's entries under their names, in their shapes."""
         found, at = {}, 0
         for name, shape in (self.shapes or {}).items():
             found[name] = vector[at : (at := at + math.prod(shape))].reshape(shape)
@@ -71,14 +72,25 @@ class Unknowns(NamedTuple):
 class Checked(NamedTuple):
     """A condition in one form. Its residual has k components."""
 
-    name: str
+    number: int  # in the user's list
     residual: Callable[[Callable[[Array], Array], Array, Array], Array]  # (u, p, unknowns' vector) to (k,)
     points: np.ndarray  # (n, columns)
     values: np.ndarray  # (n, k)
     weight: np.ndarray  # (n,)
 
+    @property
+    def name(self) -> str:
+        return f"conditions[{self.number}]"
+
+
+def is_small(condition: Checked, conditions: Sequence[Checked]) -> bool:
+    """Whether it has under half the points of the largest, as boundary and initial conditions do."""
+    return 2 * len(condition.points) < max(len(other.points) for other in conditions)
+
 
 def _residual(name: str, condition: Condition, inputs: int, unknowns: Unknowns) -> Callable[..., Array]:
+    """The user's residual as a function of u, a point and the unknowns' vector, which returns a vector."""
+
     def residual(at_point: Callable[[Array], Array], p: Array, constants: Array) -> Array:
         def u(point: Any) -> Array:
             point = jnp.atleast_1d(jnp.asarray(point, jnp.float64))
@@ -87,6 +99,13 @@ def _residual(name: str, condition: Condition, inputs: int, unknowns: Unknowns) 
 
         more = () if unknowns.shapes is None else (unknowns.named(constants),)
         result = condition.residual(u, p, *more)
+        for shape in map(jnp.shape, jax.tree.leaves(result)):
+            if sum(size > 1 for size in shape) > 1:
+                raise ValueError(
+                    f"The residual of {name} must be a number or a vector, but has shape {shape}. "
+                    "A derivative of u has an axis for the inputs: index it, as in jax.jacfwd(u)(p)[:, 0]. "
+                    "If a matrix is meant, return its .ravel()."
+                )
         parts = [jnp.ravel(part) for part in jax.tree.leaves(result)]
         if not sum(map(len, parts)) or not all(jnp.issubdtype(part.dtype, jnp.floating) for part in parts):
             raise TypeError(
@@ -99,6 +118,7 @@ def _residual(name: str, condition: Condition, inputs: int, unknowns: Unknowns) 
 
 
 def _points(name: str, points: Any, inputs: int, names: Sequence[str] | None) -> np.ndarray:
+    """The points as rows, with the model's named columns first."""
     array, found = _checks.numbers(name, points), _checks.column_names(points)
     if names and found and not _checks.are_numbered(found):
         if missing := [label for label in names if label not in found]:
@@ -117,6 +137,7 @@ def _points(name: str, points: Any, inputs: int, names: Sequence[str] | None) ->
 
 
 def _values(name: str, values: Any, count: int, components: int) -> np.ndarray:
+    """The values as (count, components), from one number, one row for all, or one row a point."""
     array = _checks.numbers(name, 0.0 if values is None else values)
     if array.size not in (1, count * components) and array.shape != (components,):
         array = array.ravel()[:0]
@@ -164,7 +185,7 @@ def check(network: Network, conditions: Sequence[Condition], unknowns: Unknowns)
         points = _points(f"{name}.points", condition.points, inputs, network.feature_names)
         residual = _residual(name, condition, inputs, unknowns)
 
-        def on_stand_in(p: Array, constants: Array, residual: Any = residual) -> Array:
+        def on_stand_in(p: Array, constants: Array, residual: Callable[..., Array] = residual) -> Array:
             return residual(lambda point: jnp.full(network.out_features, point.sum()), p, constants)
 
         try:
@@ -177,7 +198,7 @@ def check(network: Network, conditions: Sequence[Condition], unknowns: Unknowns)
         weight = _weight(f"{name}.weight", condition.weight, len(points))
         if weight.any():
             checked.append(
-                Checked(name, residual, *(array[weight > 0] for array in (points, values, weight)))
+                Checked(index, residual, *(array[weight > 0] for array in (points, values, weight)))
             )
     if not checked:
         raise ValueError("Every condition has a weight of 0: give one a positive weight.")

@@ -1,19 +1,22 @@
 """Placing knots, and measuring roughness, for splines whose derivatives are trained."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from jaxkan._model import splines
-from jaxkan._model.network import Layer
+from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.grids import within_intervals
 
 # Between knots with fewer values than this, a spline can hide a jump that no residual sees.
 _VALUES_IN_INTERVAL = 12
-# Inside the domain, an interval may be this many times thinner than the points are apart.
+# Inside the domain, an interval may be this many times thinner than the points are apart. In two variables
+# that leaves it about three points for each of the ten or so coefficients that it adds.
 _THINNEST = 6
-# The shares of the knots that follow the curves' bends, if any do, and else the values' quantiles.
+# The share of the knots that follows the curves' bends, or else the values' quantiles. The rest is spread
+# evenly, so that no stretch is left bare. A front needs most; hidden values thin out, but still need knots.
 _BEND_SHARE, _QUANTILE_SHARE = 0.8, 0.2
 # Room beyond the values, as a share of their range: a domain's corners lie beyond the points drawn in it.
 # It is at most half an end interval, since a piece that is continued further grows wild.
@@ -66,12 +69,13 @@ def even(z: np.ndarray, grid: int) -> np.ndarray:
 def finest_grid(z: np.ndarray) -> int:
     """How many intervals the values (in, n) can tell apart. Points on a lattice have few distinct values."""
     low, high = reach(z)[..., None]
+    # Values count as one if they share one of 2048 bins, which is eight for each interval of the finest grid.
     counts = [len(np.unique(row)) for row in ((z - low) / (high - low) * 2048).astype(int)]
     return min((count for count in counts if count > 1), default=1)
 
 
 def _bends(layer: Layer, index: int, at: np.ndarray) -> np.ndarray:
-    """The density of knots that equidistributes the error of chords: |f''|^(1/2) (de Boor 1973)."""
+    """The density of knots that equidistributes the error of chords, |f''|^(1/2) (de Boor 1973), smoothed."""
     middles = within_intervals(layer.knots[index : index + 1], 2)[0]
     density = (_curves(layer, index, middles, 2) ** 2).sum(1) ** (1 / 4) + 1e-9
     return np.interp(at, middles, np.convolve(np.pad(density, 2, "edge"), [1, 2, 3, 2, 1], "valid"))
@@ -94,7 +98,7 @@ def place(layer: Layer, z: np.ndarray, grid: int, adapt: bool) -> Layer:
     """The layer on `grid` intervals over its inputs z; if `adapt`, with more where its curves bend."""
     knots = even(z, grid)
     for index, values in enumerate(map(np.unique, z)):
-        if len(values) < 3 or values[0] != knots[index, 0]:
+        if len(values) < 3 or values[0] != knots[index, 0]:  # A constant input keeps its even knots.
             continue
         # Cells that hold equally many values, each of which gets a share of the knots.
         edges = values[np.linspace(0, len(values) - 1, min(len(values) // 4 + 2, 2048)).round().astype(int)]
@@ -103,7 +107,7 @@ def place(layer: Layer, z: np.ndarray, grid: int, adapt: bool) -> Layer:
         part = _BEND_SHARE if adapt else _QUANTILE_SHARE
         shares = (1 - part) * widths / widths.sum() + part * wanted / wanted.sum()
         most = _most_knots(len(values), len(widths), len(z) if adapt else 1, grid)
-        for _ in range(8):
+        for _ in range(8):  # What the limit takes from some cells goes to the others.
             shares = np.minimum(shares / shares.sum(), most)
         placed = np.interp(np.linspace(0, shares.sum(), grid + 1), np.append(0, shares.cumsum()), edges)
         for _ in range(2):  # Neighbouring intervals of like lengths approximate best.
@@ -131,6 +135,23 @@ def cover(layer: Layer, z: np.ndarray) -> Layer:
         if greatest > t[-2]:
             t[-1] = greatest + min(room, (greatest - t[-2]) / 2)
     return refit(layer, knots)
+
+
+def layer_inputs(network: Network, points: np.ndarray) -> list[np.ndarray]:
+    """Each layer's standardised input (in, n) on the points, on the host, where no grid has to compile."""
+    seen = [network.layers[0].standardize(network.enter(points))]
+    for layer, after in itertools.pairwise(network.layers):
+        blocks = np.array_split(seen[-1], len(points) // 1024 + 1, axis=1)  # Each one's basis fits the cache.
+        seen.append(after.standardize(layer.nodes(np.hstack([layer.sums(z) for z in blocks]))))
+    return seen
+
+
+def covered(network: Network, points: np.ndarray) -> Network:
+    """The network with the knots of each layer around the values that reach it."""
+    for index, layer in enumerate(network.layers):
+        z = layer_inputs(network.replace(layers=network.layers[: index + 1]), points)[-1]
+        network = network.with_layer(index, cover(layer, z))
+    return network
 
 
 def sobolev(layer: Layer, weights: Sequence[float]) -> np.ndarray:

@@ -14,7 +14,11 @@ from jaxkan._surgery.grids import center_and_size
 
 # A residual's error falls as (interval)^(degree + 1 - order of the equation), so the highest degree is used.
 DEGREE = 5
+# At that degree a smooth curve is then exact to rounding.
 _FINEST_GRID = 256
+# A model that starts beyond a plan's budget may still grow by this factor, which is two refinements,
+# but not past this size, where one factorisation takes about a second.
+_GROWTH, _MOST_PARAMETERS = 2.5, 6000
 
 Grids = tuple[int, ...]
 
@@ -26,22 +30,27 @@ class Plan(NamedTuple):
     detailed: Stiffness
     smooth: Stiffness
     grids: tuple[float, float]  # the first, of the detailed layer and of the others
-    growth: float  # of the detailed layer's grid, at each refinement
+    growth: tuple[float, float]  # the factors by which those grow at each refinement
     patience: float  # a grid is kept while a round lowers the loss by this factor
     budget: int  # the parameters to which a small model may grow
     prior: float  # the smoothness penalty's share of the loss
+    fronts: bool  # whether its knots slide and crowd, and so need the penalties between the points
 
     def stiffness(self, network: Network) -> list[Stiffness]:
         depth = len(network.layers)
         return [self.detailed if n == self.layer % depth else self.smooth for n in range(depth)]
 
     def ladder(self, network: Network) -> list[Grids]:
-        """Each layer's grid, at each stage. The smooth layers' grids grow by a quarter."""
+        """Each layer's grid, at each stage."""
         depth, stages = len(network.layers), list[Grids]()
         for stage in itertools.count():
-            fine, coarse = round(self.grids[0] * self.growth**stage), round(self.grids[1] * 1.25**stage)
+            fine, coarse = (round(a * b**stage) for a, b in zip(self.grids, self.growth, strict=True))
             grids = tuple(fine if n == self.layer % depth else coarse for n in range(depth))
-            most = max(self.budget, min(2.5 * size(network, stages[0]), 6000)) if stages else np.inf
+            most = (
+                max(self.budget, min(_GROWTH * size(network, stages[0]), _MOST_PARAMETERS))
+                if stages
+                else np.inf
+            )
             if fine > _FINEST_GRID or size(network, grids) > most:
                 break
             stages.append(grids)
@@ -50,28 +59,34 @@ class Plan(NamedTuple):
 
 # Curves along nearly straight directions, u = sum of f(a . x). The loss is then nearly quadratic in the
 # parameters, and a smooth solution gains digits within a few steps. Steps that may bend the first layer
-# freely fold it instead, and end in poor minima.
+# freely fold it instead, and end in poor minima. A grid is left as soon as rounds stop gaining digits,
+# and the penalty only settles what the points leave open. The weights in both plans were tuned on the
+# Poisson, Helmholtz and Burgers equations, in powers of ten.
 RIDGES = Plan(
     layer=-1,
     detailed=Stiffness(step=(1,), prior=(0, 1e-3, 1e-5, 1e-7)),
     smooth=Stiffness(step=(1, 0, 0.1, 1e-3), prior=(0, 0, 0.1, 1e-3)),
     grids=(16, 8),
-    growth=2,
+    growth=(2, 1.25),
     patience=10,
     budget=2048,
     prior=2e-4,
+    fronts=False,
 )
 # Smooth functions of detailed functions of each input. The inputs' knots gather at fronts and thin layers.
 # Hidden values crowd on both sides of a front, so knots in later layers cannot resolve it as well.
+# A front forms and moves slowly, so grids grow in small steps and are kept while they gain at all.
+# The later layers' grids start coarser and grow faster, since an interval there adds fewer parameters.
 FRONTS = Plan(
     layer=0,
     detailed=Stiffness(step=(1, 0, 1e-4), prior=(0, 0, 1e-3, 1e-5)),
     smooth=Stiffness(step=(1, 0, 1, 1e-2), prior=(0, 0, 1, 1e-2)),
     grids=(24, 6),
-    growth=2**0.5,
+    growth=(2**0.5, 1.6),
     patience=1.4,
     budget=1024,
     prior=2e-2,
+    fronts=True,
 )
 
 
@@ -94,13 +109,13 @@ def _directions(count: int, dimension: int, rng: np.random.Generator) -> np.ndar
     return found / np.linalg.norm(found, axis=1, keepdims=True)
 
 
-def straight(network: Network, points: np.ndarray, grids: Grids) -> Network:
+def straight(network: Network, points: np.ndarray, grids: Grids, draw: int = 0) -> Network:
     """A new network, scaled to the points, whose edges are lines and whose outputs are nearly constant.
 
-    Its own random weights choose the lines, so that its seed is the only one.
+    Its own random weights choose the lines, so that its seed is the only one. Each `draw` gives others.
     """
     dtype, network = network.dtype, to_host(network)
-    rng = np.random.default_rng(network.layers[0].weight.ravel()[:64].view(np.uint64))
+    rng = np.random.default_rng(network.layers[0].weight.ravel()[:64].view(np.uint64) + np.uint64(draw))
     nodes, layers = network.enter(points), []
     for index, (layer, grid) in enumerate(zip(network.layers, grids, strict=True)):
         center, spread = center_and_size(nodes)

@@ -1,29 +1,53 @@
 """Finding the size of the solution and of each residual, so that the user's units do not matter."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxkan._arrays import cast, to_host
-from jaxkan._equations.problem import Equations, Extras, Residuals
-from jaxkan._equations.programs import Wave
+from jaxkan._equations import climb, plans, review
+from jaxkan._equations.plans import RIDGES
+from jaxkan._equations.problem import Equations, Extras
+from jaxkan._equations.programs import CHUNK, Wave
+from jaxkan._fit.loop import Run
 from jaxkan._model.network import Network
-from jaxkan._surgery.grids import center_and_size
+from jaxkan._problems.problem import Round
+from jaxkan._surgery.grids import center_and_size, representative
 
 # The test waves have three periods across the points: in radians for each standard deviation of an input.
 # Faster waves would favour the values over the derivatives by more, and slower ones by less.
 _FREQUENCY = 3 * 2 * np.pi / 12**0.5
+# Their random directions. A unit need only be right to within a factor of about two.
 _WAVES = 8
-# Their amplitude, as a share of the solution's spread.
+# Their amplitude, as a share of the solution's spread: the response is linear, and far above rounding.
 _NUDGE = 1e-4
+# The spread counts as found once a trial changes it by less than this factor.
+_SETTLED = 4
+# The sets of directions to try. In two variables, one of them is then within a few degrees of any wave.
+_DRAWS = 8
+
+
+class _Probe(NamedTuple):
+    """A condition's residuals on a few rows, and their change for each unit of some waves."""
+
+    residuals: np.ndarray  # (rows, k)
+    responses: np.ndarray  # (waves, rows, k)
+
+
+class Scaled(NamedTuple):
+    problem: Equations  # with its units
+    network: Network  # new, with the solution's offset and spread
+    extras: Extras
 
 
 @np.errstate(all="ignore")
-def _responses(problem: Equations, at: Residuals, waves: list[Wave]) -> list[np.ndarray]:
-    """For each condition, the change in its residuals for each unit of each wave: (waves, rows, k)."""
-    rows = [some[:512] for some in at.rows]
+def _probes(problem: Equations, network: Network, extras: Extras, waves: list[Wave]) -> list[_Probe]:
+    at = problem.objective(network, extras)
+    rows = [some[:: len(some) // (2 * CHUNK) + 1] for some in at.rows]
     before = problem.programs.residuals(at.start, at.tables, rows)
     nudged = (wave._replace(amplitude=_NUDGE * wave.amplitude) for wave in waves)
     after = [problem.programs.residuals(at.start, at.tables, rows, wave) for wave in nudged]
-    return [(np.stack(results) - old) / _NUDGE for old, *results in zip(before, *after, strict=True)]
+    return [_Probe(old, (np.stack(new) - old) / _NUDGE) for old, *new in zip(before, *after, strict=True)]
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:
@@ -33,28 +57,31 @@ def _root_mean_square(values: np.ndarray) -> np.ndarray:
     return np.sqrt(squares.sum(0) / np.maximum(finite.sum(0), 1))
 
 
-def weighed(problem: Equations, network: Network, extras: Extras, spread: np.ndarray) -> Equations:
+def weighed(
+    problem: Equations, network: Network, extras: Extras, spread: np.ndarray | None = None
+) -> Equations:
     """The problem with each residual in units of its response to a wave as large as the solution's `spread`.
 
     A residual of 1e-6 then stands for a ripple of about 1e-6 of the solution, in any condition.
     """
     rng, (center, size) = np.random.default_rng(0), center_and_size(problem.points.T)
     waves = []
-    for amplitude in np.diag(spread * 2**0.5):
+    for amplitude in np.diag((network.scaling[1] if spread is None else spread) * 2**0.5):
         for direction in rng.standard_normal((_WAVES, len(size))):
             frequency = _FREQUENCY * direction / np.linalg.norm(direction) / size
             # A sine and a cosine, so that a single point responds alike wherever it lies.
             phases = np.array([0, np.pi / 2]) - frequency @ center
             waves += [Wave(amplitude, frequency, np.array(phase)) for phase in phases]
-    at = problem.objective(network, extras)
-    sizes = [_root_mean_square(part) * network.out_features**0.5 for part in _responses(problem, at, waves)]
-    # A residual that does not respond, such as one on the unknowns alone, is in units of its own size.
-    own = map(_root_mean_square, problem.programs.residuals(at.start, at.tables, at.rows))
-    units = [np.where(a > 0, a, np.where(b > 0, b, 1)) for a, b in zip(sizes, own, strict=True)]
+    units = []
+    for probe in _probes(problem, network, extras, waves):
+        response = _root_mean_square(probe.responses) * network.out_features**0.5
+        # A residual that does not respond, such as one on the unknowns alone, is in units of its own size.
+        own = _root_mean_square(probe.residuals)
+        units.append(np.where(response > 0, response, np.where(own > 0, own, 1)))
     return problem.replace(units=units)
 
 
-def rescaled(network: Network, offset: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> Network:
+def _rescaled(network: Network, offset: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> Network:
     """The network with this offset and spread on its outputs, as `dtype` will hold them."""
     offset = offset * network.layers[-1].use_bias
     # A constant solution has no spread, and waves far smaller than it would be lost in rounding.
@@ -63,29 +90,77 @@ def rescaled(network: Network, offset: np.ndarray, spread: np.ndarray, dtype: np
     return network.replace(scaling=to_host(cast(np.stack([offset, spread]), dtype)))
 
 
-def first_guess(problem: Equations, network: Network, extras: Extras, dtype: np.dtype) -> Network:
-    """A nearly constant network at the constant that suits the conditions best, by Gauss-Newton steps.
+def respread(network: Network, spread: np.ndarray, dtype: np.dtype) -> Network:
+    """The same function with this spread on its outputs, for a network that has no terms."""
+    layer, wider = network.layers[-1], _rescaled(network, network.scaling[0], spread, dtype)
+    factors = np.ones(layer.shape.outputs)
+    factors[[group[0] for group in layer.groups]] = network.scaling[1] / wider.scaling[1]
+    layer = layer.replace(weight=layer.weight * factors[:, None, None], bias=layer.bias * factors)
+    return wider.with_layer(len(network.layers) - 1, layer)
+
+
+def _first_guess(problem: Equations, network: Network, extras: Extras, dtype: np.dtype) -> Network:
+    """A nearly constant network at the constant that suits the conditions best, by four Gauss-Newton steps.
 
     Its spread is the size of the waves that would explain what is left. Residuals that are not finite
     are left out, since log(u) or 1 / u has no value until the other conditions have moved u from 0.
     """
     still = network.with_params([(0 * w, *rest) for w, *rest in network.params])
     for _ in range(4):
-        at, (offset, spread) = problem.objective(still, extras), still.scaling
-        units, rows = weighed(problem, still, extras, spread).units, [some[:512] for some in at.rows]
+        (offset, spread), units = still.scaling, weighed(problem, still, extras).units
         constants = [Wave(a, np.zeros(network.in_features), np.zeros(())) for a in np.diag(spread)]
-        slopes, left = (
-            _responses(problem, at, constants),
-            problem.programs.residuals(at.start, at.tables, rows),
-        )
         parts = [
-            (np.vstack([slope, rest[None]]) / unit / rest.size**0.5).reshape(len(spread) + 1, -1)
-            for slope, rest, unit in zip(slopes, left, units, strict=True)
+            (np.vstack([responses, left[None]]) / unit / left.size**0.5).reshape(len(spread) + 1, -1)
+            for (left, responses), unit in zip(_probes(problem, still, extras, constants), units, strict=True)
         ]
         system = np.hstack(parts).T
         matrix, rest = np.hsplit(system[np.isfinite(system).all(1)], [-1])
         # The ridge leaves the constant alone where only rounding depends on it.
         move = -np.linalg.solve(matrix.T @ matrix + 1e-6 * np.eye(len(spread)), matrix.T @ rest)
         error = np.linalg.norm(rest + matrix @ move)
-        still = rescaled(still, offset + spread * move[:, 0], spread * (error or 1), dtype)
+        still = _rescaled(still, offset + spread * move[:, 0], spread * (error or 1), dtype)
     return network.replace(scaling=still.scaling)
+
+
+def _trial(problem: Equations, network: Network, extras: Extras) -> Run:
+    """Four steps, which are enough to show the size of the solution."""
+    return climb.one_round(problem, climb.start(problem, network, extras), Round(4)).runs[0]
+
+
+def _settled(start: Scaled, dtype: np.dtype) -> tuple[Scaled, float]:
+    """The scales that trials show, and the last one's loss in them. Up to 8 are made, until they agree."""
+    (problem, network, extras), loss = start, 0.0
+    for _ in range(8):
+        review.require_finite(problem, network, extras)
+        if (run := _trial(problem, network, extras)).status == "diverged":
+            break
+        outputs, old = run.network.trace(representative(problem.points, 4096))[0], network.scaling[1]
+        network = _rescaled(network, outputs.mean(0), outputs.std(0), dtype)
+        extras, change = Extras(run.extras.unknowns), network.scaling[1] / old
+        problem = weighed(problem, run.network, extras, network.scaling[1])
+        loss = problem.loss(run.network, extras)
+        if (abs(np.log(change)) < np.log(_SETTLED)).all():
+            break
+    return Scaled(problem, network, extras), loss
+
+
+def found(problem: Equations, model: Network) -> Scaled:
+    """A new network with the solution's scales, and directions that suit the solution.
+
+    Turning a direction onto a short wave bends the first layer, which costs digits later. So if a trial
+    ends poorly, other directions are tried, and the best are taken.
+    """
+    extras, grids = Extras(problem.guess), RIDGES.ladder(model)[0]
+    network = _first_guess(problem, plans.straight(model, problem.points, grids), extras, model.dtype)
+    problem = weighed(problem, network, extras).replace(stiffness=RIDGES.stiffness(network))
+    scaled, loss = _settled(Scaled(problem, network, extras), model.dtype)
+    if not loss > review.POOR or len(model.layers) == 1 or model.in_features == 1:
+        return scaled
+    problem, network, extras = scaled
+    draws = [
+        plans.straight(model, problem.points, grids, n).replace(scaling=network.scaling)
+        for n in range(_DRAWS)
+    ]
+    runs = [_trial(problem, draw, extras) for draw in draws]
+    best = np.argmin([np.inf if run.status == "diverged" else run.score for run in runs])
+    return _settled(scaled._replace(network=draws[best]), model.dtype)[0]

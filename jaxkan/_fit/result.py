@@ -54,10 +54,12 @@ class FitResult:
         status: "finished" after all its steps, or "converged" when it stopped gaining. Otherwise
             "unimproved" when `model` is the one that was given, "poor" when it is worse than a
             constant, "exhausted" when the data ended before `steps`, "diverged" when it is the
-            last good one before the loss blew up, or "interrupted".
+            last good one before the loss blew up, or "interrupted". `solve` adds "stalled", when it
+            stopped gaining with residuals left, and "undersampled", when they are large between its points.
         optimizer: "lm", "lbfgs", "adam", "optax" or "additive", as in the recipe.
         recipe: A `Recipe`: what the defaults came to.
         unknowns: The constants that `solve` found.
+        residuals: From `solve`, each condition's root mean squared residual, as a share of the solution.
     """
 
     model: KAN
@@ -66,6 +68,7 @@ class FitResult:
     optimizer: str
     recipe: Recipe
     unknowns: dict[str, Any] = dataclasses.field(default_factory=dict)
+    residuals: tuple[float, ...] = ()
 
 
 class Interrupted(KeyboardInterrupt):

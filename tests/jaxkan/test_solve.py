@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import jaxkan
 from jaxkan import KAN, Condition, solve
 from jaxkan._arrays import to_host
-from jaxkan._equations import conditions, knots, plans, problem, programs
+from jaxkan._equations import conditions, gaps, knots, plans, problem, programs, sampling
+from jaxkan._equations.jacobian import Block, Jacobian, tiled
 from jaxkan._kernels import routes
 from jaxkan._model.modules import to_network
 from jaxkan._solvers import marquardt
@@ -58,8 +59,8 @@ def test_a_thin_layer_gathers_the_knots(x64):
     layer = Condition(lambda u, p: width * curvature(u, p) + slope(u, p), x)
     result = solve(new(1, 1, param_dtype=jnp.float64), [layer, Condition(value, [0, 1], [0, 1])])
     np.testing.assert_allclose(result.model(x[:, None])[:, 0], 1 - np.exp(-x / width), atol=1e-4)
-    gaps = np.diff(result.model.layers[0].knots[0])
-    assert gaps[1] < gaps[-2] / 1.5
+    lengths = np.diff(result.model.layers[0].knots[0])
+    assert lengths[1] < lengths[-2] / 1.5
 
 
 def test_unknowns_from_noisy_values_and_a_second_solve_from_the_first():
@@ -71,9 +72,9 @@ def test_unknowns_from_noisy_values_and_a_second_solve_from_the_first():
         return slope(u, p) / u(p) - unknowns["terms"] @ jnp.array([1, -u(p)[0]])
 
     given_ = [Condition(growth, LINE), Condition(value, LINE, noisy)]
-    result = solve(new(1, 1), given_, unknowns={"terms": [1, 0.01], "idle": 2})
+    result = solve(new(1, 1), given_, unknowns={"terms": [1, 0.01]})
     np.testing.assert_allclose(result.unknowns["terms"], [6, 0.12], rtol=0.01)
-    assert result.unknowns["idle"] == 2
+    assert result.status == "converged" and result.residuals[0] < 0.005 < result.residuals[1] < 0.02
     again = solve(result.model, given_, unknowns=result.unknowns, steps=3)
     assert again.history["step"][-1] <= 3
     assert abs(again.model(LINE[:, None])[:, 0] - exact).max() < 0.01 * exact.std()
@@ -101,6 +102,93 @@ def test_weights_and_an_equation_with_no_solution():
     assert result.status == "poor"
 
 
+@pytest.mark.parametrize(("capacity", "start"), [(1, 1e-3), (np.inf, 1)])
+def test_growth_from_a_small_start_does_not_stay_at_rest(capacity, start):
+    t = np.linspace(0, 12, 300)
+    growth = Condition(lambda u, p: slope(u, p) - u(p) * (1 - u(p) / capacity), t)
+    result = solve(new(1, 1), [growth, Condition(value, [0], start)])
+    exact = 1 / (1 / capacity + (1 / start - 1 / capacity) * np.exp(-t))
+    assert result.status == "converged" and (np.diff(result.history["step"]) >= 0).all()
+    np.testing.assert_allclose(result.model(t[:, None])[:, 0], exact, atol=1e-4 * exact.max())
+
+
+@pytest.mark.parametrize(("end", "status"), [(0.8, "poor"), (0.38, "stalled"), (np.exp(-1), "converged")])
+def test_the_status_says_how_far_conditions_conflict(end, status):
+    decay = Condition(lambda u, p: slope(u, p) + u(p), np.linspace(0, 1, 100))
+    unused = Condition(value, [0.5], weight=0)
+    result = solve(new(1, 1), [decay, unused, Condition(value, [0, 1], [1, end])])
+    assert result.status == status and np.isnan(result.residuals[1])
+
+
+def test_a_solution_that_fails_between_the_points_is_undersampled():
+    """A source that is narrower than the points are apart, where only a held-out point sees it."""
+    x = np.linspace(0, 1, 256)
+    points = conditions.Checked(0, value, x[:, None], np.zeros((256, 1)), np.ones(256))
+    unseen = np.delete(x, sampling.training_rows([points])[0])[5]
+    source = Condition(lambda u, p: slope(u, p) - 1 - 50 * jnp.exp(-(((p - unseen) / 5e-4) ** 2)), x)
+    assert solve(new(1, 1), [source, Condition(value, [0])]).status == "undersampled"
+
+
+def test_unknowns_that_are_not_determined_are_named():
+    def decay(u, p, unknowns):
+        return slope(u, p) + unknowns["a"] * unknowns["b"] * u(p) - unknowns["source"]
+
+    given_ = [Condition(decay, LINE), Condition(value, LINE, 1 + np.exp(-2 * LINE))]
+    with pytest.warns(RuntimeWarning, match=r"unknowns \['a', 'b', 'idle'\]"):
+        found = solve(new(1, 1), given_, unknowns={"a": 1, "b": 1, "source": 1, "idle": 5}).unknowns
+    np.testing.assert_allclose(
+        [found["a"] * found["b"], found["source"], found["idle"]], [2, 2, 5], rtol=1e-4
+    )
+
+
+def test_an_output_that_float32_cannot_resolve_is_named():
+    pressure = Condition(lambda u, p: slope(u, p) + u(p), 5 * LINE, 101325)
+    with pytest.warns(RuntimeWarning, match="float64 model"):
+        solve(new(1, 1), [pressure, Condition(value, [0], 101325.05)])
+
+
+def test_the_penalties_between_points_estimate_the_loss_there_and_are_capped(x64):
+    rng = np.random.default_rng(0)
+    inside, edge = rng.random((2000, 2)), np.stack([rng.random(40), np.zeros(40)], axis=1)
+    network = plans.straight(to_network(new(2, 2, 1, param_dtype=jnp.float64)), inside, (12, 4))
+    network = network.with_params([(rng.normal(size=w.shape) / 4, *rest) for w, *rest in network.params])
+    network, unknowns = knots.covered(network, inside), conditions.Unknowns.of(None)
+    checked = conditions.check(network, [Condition(value, inside, 3.0), Condition(value, edge)], unknowns)
+    compiled, rows = programs.Programs(checked, 200, 16), [np.arange(2000), np.arange(40)]
+    equations = problem.Equations(compiled, inside, unknowns.guess, rows, [np.full(1, 2.0)] * 2)
+    at, between = (
+        equations.objective(network, problem.Extras(unknowns.guess)),
+        gaps.Gaps(compiled, rows, np.ones(2), 1),
+    )
+
+    def interior(loss):
+        (term,) = between.interior(network, at.start, at.tables, loss, equations.units, rng)
+        return (term.residuals(at.start, at.tables) ** 2).sum()
+
+    expected = ((network.trace(rng.random((4000, 2)))[0] - 3) ** 2).mean() / 2**2 / 2
+    np.testing.assert_allclose([interior(1e9), interior(1e-9)], [expected, 1e-9], rtol=0.05)
+    (term,) = between.boundary(network, at.start, at.tables, 1e9)
+    x = np.sort(edge[:, 0])
+    along = np.stack([np.linspace(x[:-1], x[1:], 5), np.zeros((5, 39))], axis=-1).reshape(-1, 2)
+    bumps = np.diff(network.trace(along)[0].reshape(5, 39), 4, axis=0)
+    np.testing.assert_allclose((term.residuals(at.start, at.tables) ** 2).sum(), (bumps**2).mean())
+
+
+@pytest.mark.parametrize("array", [np.asarray, jnp.asarray])
+def test_blocks_multiply_as_the_dense_jacobian_does(x64, array):
+    rng = np.random.default_rng(0)
+    points, centers, scale = rng.random((100, 2)), rng.random((30, 2)), rng.random(100)
+    order = tiled(points, np.arange(100), 16)
+    dense = np.maximum(0.2 - np.linalg.norm(points[order, None] - centers, axis=2), 0)
+    blocks = [Block.of(array(dense[at : at + 16]), scale[at : at + 16]) for at in range(0, 100, 16)]
+    found, dense, move = Jacobian(blocks, 30), dense * scale[:, None], rng.normal(size=30)
+    assert sorted(order) == list(range(100))
+    assert array is jnp.asarray or np.mean([len(block.columns) for block in blocks]) < 15
+    np.testing.assert_allclose(found.gram(), dense.T @ dense)
+    np.testing.assert_allclose(found.times(move), dense @ move)
+    np.testing.assert_allclose(found.transposed_times(scale), scale @ dense)
+
+
 def test_hidden_values_end_within_their_knots_and_columns_go_by_name():
     inside = pd.DataFrame(np.random.default_rng(0).random((600, 2)), columns=["x", "t"])
     edge = pd.DataFrame({"t": np.append(0 * LINE, LINE), "x": np.append(LINE, 0 * LINE)})
@@ -118,7 +206,7 @@ def test_the_gauss_newton_matrix_is_that_of_the_models_own_derivatives(x64):
     mask = np.array([[True, False], [True, True]])
     network = network.with_layer(1, network.layers[1].replace(mask=mask))
     x, y = rng.uniform(-1, 1, (9, 2)), rng.normal(size=(9, 2))
-    network = problem.covered(network, x)
+    network = knots.covered(network, x)
 
     def residual(u, p, unknowns):
         return unknowns["d"] * slope(u, p) + u(p) ** 2
@@ -126,7 +214,7 @@ def test_the_gauss_newton_matrix_is_that_of_the_models_own_derivatives(x64):
     unknowns = conditions.Unknowns.of({"d": 0.7})
     checked = conditions.check(network, [Condition(residual, x, y)], unknowns)
     compiled = programs.Programs(checked, network.size + 20, 8)
-    equations = problem.Equations(compiled, x, [np.ones(2)], unknowns.guess, ())
+    equations = problem.Equations(compiled, x, unknowns.guess, [np.arange(9)], [np.ones(2)])
     at = equations.objective(network, problem.Extras(unknowns.guess))
     loss, (gradient, matrix) = at.value(at.start), at.linearize(at.start)
 
@@ -138,11 +226,11 @@ def test_the_gauss_newton_matrix_is_that_of_the_models_own_derivatives(x64):
 
     r, (by_params, by_d) = jax.jit(lambda *a: (plain(*a), jax.jacfwd(plain, (0, 1))(*a)))(network.params, 0.7)
     rows = [jax.tree.map(lambda a, n=n: np.asarray(a)[n], by_params) for n in range(len(r))]
-    jacobian = np.column_stack([[at.layout.pack(network.with_params(row)) for row in rows], by_d])
-    kept = [*range(at.layout.size), -1]
+    slopes = np.column_stack([[at.layout.pack(network.with_params(row)) for row in rows], by_d])
+    kept = [*np.flatnonzero(~at.layout.fixed), -1]
     np.testing.assert_allclose(loss, r @ r, rtol=1e-10)
-    np.testing.assert_allclose(gradient[kept], 2 * r @ jacobian, atol=1e-9)
-    np.testing.assert_allclose(matrix[np.ix_(kept, kept)], 2 * jacobian.T @ jacobian, atol=1e-9)
+    np.testing.assert_allclose(gradient[kept], 2 * r @ slopes[:, kept], atol=1e-9)
+    np.testing.assert_allclose(matrix[np.ix_(kept, kept)], 2 * slopes[:, kept].T @ slopes[:, kept], atol=1e-9)
 
 
 @given(st.integers(0, 1000), st.floats(0, 0.3))
@@ -165,7 +253,7 @@ def test_a_sample_of_the_points_estimates_the_whole_loss():
     needs = squares**0.5 / (squares**0.5).mean()
     sums = [
         (squares[rows] / chance).sum()
-        for rows, chance in (problem._draw(needs, 200, rng) for _ in range(400))
+        for rows, chance in (sampling.draw(needs + 1, 200, rng) for _ in range(400))
     ]
     np.testing.assert_allclose(np.mean(sums), squares.sum(), rtol=0.01)
 
@@ -203,6 +291,7 @@ def test_geodesic_acceleration_follows_a_curved_valley_in_fewer_steps():
         ([Condition(value, LINE, weight=0)], {}, "weight of 0"),
         ([Condition(lambda u, p: u(p) == 0, LINE)], {}, "real numbers"),
         ([Condition(lambda u, p: 1j * u(p), LINE)], {}, "real numbers"),
+        ([Condition(lambda u, p: jnp.ones((2, 1)) * u(p) - jnp.ones(2), LINE)], {}, r"shape \(2, 2\)"),
         ([Condition(lambda u, p: p, LINE)], {}, "does not depend on u"),
         ([Condition(lambda u, p: u(p) / p, LINE, 1.0)], {}, r"not finite at the point \[0.\]"),
         ([Condition(slope, LINE)], {"unknowns": {"d": 1}}, "u, p, unknowns"),
