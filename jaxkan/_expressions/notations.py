@@ -60,10 +60,11 @@ class Text:
     def sum(self, terms: Sequence[tuple[bool, Piece]]) -> Piece:
         if len(terms) == 1 and not terms[0][0]:
             return terms[0][1]
-        text = " ".join(
-            f"{'-' if minus else '+'} {self.held(term, Binding.QUOTIENT)}" for minus, term in terms
-        )
-        return Piece("-" * terms[0][0] + text[2:], Binding.SUM)
+        text = ""
+        for minus, term in terms:
+            shown = self.held(term, Binding.QUOTIENT) if minus or term.text[0] == "-" else term.text
+            text += (" - " if minus else " + ") + shown if text else "-" * minus + shown
+        return Piece(text, Binding.SUM)
 
     def product(self, factors: Sequence[Piece]) -> Piece:
         if len(factors) == 1:

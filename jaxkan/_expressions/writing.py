@@ -77,6 +77,8 @@ class Writer(Generic[T]):
             return [notation.number(next(self.constants))], []
         if not 0 < size < 1e100:
             return [notation.number(Figures(decimal(size)))], []
+        if (fraction := _fraction(size)) and fraction.denominator == 10:
+            return [notation.number(Figures(decimal(float(fraction))))], []
         exact = recognise(size)
         for order in (exact.order,) if exact else (0, 1, -1, 2, -2, 3, -3):
             under = exact.under if exact else 1

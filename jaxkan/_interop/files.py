@@ -23,6 +23,7 @@ from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
 from jaxkan._model.initial import Origin
 from jaxkan._model.modules import KAN, KANLayer, only_layer, origin, to_model, to_network
 from jaxkan._model.network import Layer, Network, Term
+from jaxkan._model.powers import power_by_name
 
 FORMAT_VERSION = 2
 MAX_FILE_BYTES = 64 << 30
@@ -181,7 +182,9 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
     weight, bias, knots, scaling, mask, constants = arrays
     terms = []
     for i, o, name, built_in in entry["terms"]:
-        function = find_function(name) if built_in else own.get(name) or guarded_by_name(name)
+        function = (
+            find_function(name) if built_in else own.get(name) or guarded_by_name(name) or power_by_name(name)
+        )
         if function is None:
             raise _MissingFunctionError(name)
         terms.append(Term(i, o, function))

@@ -8,6 +8,7 @@ from jaxkan._expressions.simplify import pivot, simplify
 from jaxkan._expressions.tree import LOG, ONE, Call, Factor, Number, Sum, Term, alone, free, substitute, total
 from jaxkan._model.functions import FUNCTIONS, Function
 from jaxkan._model.network import Network
+from jaxkan._model.powers import exponent_of
 from jaxkan._symbolic.forest import Forest
 
 
@@ -26,8 +27,18 @@ def _applied(function: Function, argument: Sum) -> Sum:
         # The argument's scale does the same job as the constant beside the logarithm.
         size = abs((lead := pivot(argument)).coefficient.value)
         return total(alone(Call(LOG, _unit(argument, lead, size))), Term(free(math.log(size))))
+    if (exponent := exponent_of(function)) is not None:
+        return total(alone(argument, free(exponent)))
     body = definition(function) if function in FUNCTIONS.values() else None
     return total(alone(Call(function, argument))) if body is None else substitute(body, lambda _: argument)
+
+
+def written_terms(network: Network) -> int:
+    """How many terms the longest output has when each node is written out wherever it is read."""
+    counts = [0] * network.layers[0].shape.inputs
+    for layer in network.layers:
+        counts = [sum(1 + counts[i] for i, o, _ in layer.terms if o in group) for group in layer.groups]
+    return max(counts)
 
 
 def to_forest(network: Network, share: bool = True) -> Forest:

@@ -9,6 +9,8 @@ from jaxkan._expressions.tree import Number, Sum, free, slots, with_numbers
 from jaxkan._expressions.values import Program, evaluate
 from jaxkan._expressions.writing import Figures, Notation, T, Writer
 
+_BLOCK = 1 << 14
+
 
 class Forest(NamedTuple):
     """A part counts as one more column, for the parts after it and for the outputs.
@@ -40,6 +42,13 @@ class Forest(NamedTuple):
         """(out, n) from columns (in_features, n), which the values of `known` parts may follow."""
         filled = self._completed(columns, known)
         return np.array([evaluate(tree, filled) for tree in self.outputs])
+
+    def on_rows(self, x: np.ndarray) -> np.ndarray:
+        """(n, out) from rows (n, in_features), in blocks that stay in the cache."""
+        outputs = np.empty((len(x), len(self.outputs)))
+        for at in range(0, len(x), _BLOCK):
+            outputs[at : at + _BLOCK] = self(x[at : at + _BLOCK].T).T
+        return outputs
 
     @np.errstate(all="ignore")
     def jacobian(self, columns: np.ndarray) -> np.ndarray:

@@ -22,9 +22,6 @@ from jaxkan._symbolic.precision import Evidence, Precision, measure, of_regressi
 if TYPE_CHECKING:
     import sympy
 
-# Rows are evaluated in blocks that stay in the cache.
-_BLOCK = 1 << 14
-
 
 class FormulaTerm(NamedTuple):
     """`c * function(a * value + b)` on an edge, of a node's value or in layer 0 a raw column's."""
@@ -123,9 +120,7 @@ class Formula:
         if found.issuperset(self.names) and not (wanted and found.issuperset(wanted)):
             wanted = self.names
         rows = _checks.finite("x", _checks.table(_Columns(len(self.names), wanted), x), np.float64)
-        outputs = np.empty((len(rows), len(self._forest.outputs)))
-        for at in range(0, len(rows), _BLOCK):
-            outputs[at : at + _BLOCK] = self._forest(rows[at : at + _BLOCK].T).T
+        outputs = self._forest.on_rows(rows)
         return outputs.reshape(*np.shape(x)[:-1], outputs.shape[1]) if np.ndim(x) > 2 else outputs
 
     @property

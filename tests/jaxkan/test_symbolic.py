@@ -7,8 +7,14 @@ import pandas as pd
 import pytest
 import sympy
 from flax import nnx
+from scipy.optimize import curve_fit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 import jaxkan
+from jaxkan._expressions.tree import ONE, SIN, Call, Number, alone, free, total
+from jaxkan._symbolic.forest import Forest
+from jaxkan._symbolic.precision import of_regression
 
 
 def by_sympy(formula, x):
@@ -110,6 +116,132 @@ def test_small_coefficients_survive_rounding():
     x = np.random.default_rng(0).uniform(-1, 1, (200, 2))
     y = 1.2345e-4 * x[:, 0] + 2 * x[:, 1]
     assert jaxkan.to_formula(additive(x, y), x, y, names=("a", "b")).text(3) == "0.000123*a + 2*b"
+
+
+def by_text(formula, x):
+    scope = vars(np) | dict(zip(formula.names, x.T, strict=True))
+    return np.column_stack([eval(line, scope) for line in formula.text().splitlines()])
+
+
+def uniform(low, high, rows=300, columns=1):
+    return np.random.default_rng(0).uniform(low, high, (rows, columns))
+
+
+def assert_all_forms_agree(formula, x, y):
+    """The unrounded forms give the call's values, and the printed one has the reported error."""
+    y = np.reshape(y, (len(x), -1))
+    for values in (by_sympy(formula, x), by_source(formula, x)):
+        np.testing.assert_allclose(values, formula(x), rtol=1e-9, atol=1e-9 * y.std())
+    assert formula.error == pytest.approx(np.sqrt(np.mean((formula(x) - y) ** 2)))
+    assert np.sqrt(np.mean((by_text(formula, x) - y) ** 2)) <= 1.1 * formula.error + 1e-6 * y.std()
+    assert "infty" not in formula.latex()
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize(
+    ("truth", "low", "high", "text"),
+    [
+        ("exp(-(x - 1550.12)**2/0.02)", 1549.8, 1550.5, "exp(-50.0*(x - 1550.12)**2)"),
+        ("exp(0.1234*(x - 1990))", 1990, 2020, None),
+        ("exp(0.9*(x - 1990))", 1990, 1995, None),
+        ("101325 + 20*sin(x)", 0, 7, "20.0*sin(x) + 101325"),
+        ("1/x", 0, 100, "1/x"),
+        ("0.7*x**-0.2 + 0.1", 0.1, 10, "0.7*x**-0.2 + 0.1"),
+        ("7.2*x/(x + 1.7)", 0.1, 10, "7.2*x/(x + 1.7)"),
+    ],
+)
+def test_curves_print_with_the_digits_that_they_need(truth, low, high, text, noise):
+    x = uniform(low, high)
+    y = eval(truth, vars(np) | {"x": x[:, 0]})
+    y = y + noise * y.std() * np.random.default_rng(1).normal(size=len(y))
+    formula = jaxkan.to_formula(additive(x, y), x, y, names=["x"])
+    assert_all_forms_agree(formula, x, y)
+    assert formula.error <= (1.1 * noise + 1e-9) * y.std() and len(formula.text()) < 45
+    assert noise or formula.text() == (text or formula.text())
+
+
+def test_a_fitted_exponent_has_its_standard_error_and_its_model_is_saved(tmp_path):
+    x = uniform(0.1, 10)
+    y = 2.7 * x[:, 0] ** 0.62 + 0.05 * np.random.default_rng(1).normal(size=len(x))
+    formula = pickle.loads(pickle.dumps(jaxkan.to_formula(additive(x, y), x, y)))
+    values, covariance = curve_fit(lambda x, c, p: c * x**p, x[:, 0], y)
+    np.testing.assert_allclose(
+        formula.constants, np.column_stack([values, covariance.diagonal() ** 0.5]), 1e-4
+    )
+    jaxkan.save(formula.model, tmp_path / "power")
+    np.testing.assert_allclose(jaxkan.predict(jaxkan.load(tmp_path / "power"), x), formula(x), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "widths", "low", "noise"),
+    [("x*y", [2, 2, 1], -2, 0), ("x*y", [2, 1, 1], 0.5, 0.02), ("y*sin(2*x)", [2, (0, 1), 1], -2, 0)],
+)
+def test_products_come_out_as_products(text, widths, low, noise):
+    x = uniform(low, 2, 400, 2)
+    y = eval(text, vars(np) | {"x": x[:, 0], "y": x[:, 1]})
+    y = y + noise * np.random.default_rng(1).normal(size=len(y))
+    model = jaxkan.fit(jaxkan.KAN(widths, rngs=nnx.Rngs(0)), x, y).model
+    formula = jaxkan.to_formula(model, x, y, names=("x", "y"))
+    assert formula.text() == text
+    np.testing.assert_allclose(jaxkan.predict(formula.model, x), formula(x), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_long_approximation_is_finite_in_every_form():
+    x = uniform([2.3, 0], [10, np.pi], 500, 2)
+    q = 1.117 / x[:, 0] ** 2
+    y = 1 + q + (1 - q) * np.cos(x[:, 1]) ** 2
+    model = jaxkan.fit(jaxkan.KAN([2, (2, 1), 1], rngs=nnx.Rngs(0)), x, y).model
+    formula = jaxkan.to_formula(model, x, y)
+    assert_all_forms_agree(formula, x, y)
+    assert formula.error < 0.01
+
+
+def test_a_wide_exact_sum_is_tidy():
+    x = uniform(-1, 1, 600, 45)
+    y = np.sin(2 * x).sum(1)
+    formula = jaxkan.to_formula(additive(x, y, 5), x, y, library=("linear", "sin"))
+    assert formula.text() == " + ".join(f"sin(2*x{n})" for n in range(45))
+
+
+@pytest.mark.parametrize("loss", ["binary", "multiclass"])
+def test_a_classifiers_constants_are_those_of_logistic_regression(loss):
+    x = uniform(-2, 2, 2000, 2)
+    labels = np.random.default_rng(1).logistic(size=2000) < 2.37 * x[:, 0] - 0.83 * x[:, 1] + 1.19
+    model = jaxkan.KAN([2, 1 + (loss == "multiclass")], grid=3, rngs=nnx.Rngs(0))
+    model = jaxkan.fit(model, x, labels.astype(int), loss=loss).model
+    formula = jaxkan.to_formula(model, x, labels.astype(int), loss=loss, library=["linear"], simplicity=0)
+    reference = LogisticRegression(C=1e9, tol=1e-8).fit(x, labels)
+    logits = formula(x) @ ([1] if loss == "binary" else [-1, 1])
+    np.testing.assert_allclose(logits, reference.decision_function(x), atol=0.05)
+    assert formula.error == pytest.approx(log_loss(labels, reference.predict_proba(x)), rel=1e-3)
+    if loss == "binary":
+        design, p = np.column_stack([x, np.ones(2000)]), reference.predict_proba(x)[:, 1]
+        errors = np.linalg.inv(design.T * p * (1 - p) @ design).diagonal() ** 0.5
+        np.testing.assert_allclose(
+            [error for _, error in formula.constants], errors, 0.02, err_msg=formula.text()
+        )
+
+
+def test_a_node_that_is_read_twice_has_its_constants_once():
+    def part(*values):
+        return total(alone(0), alone(Call(SIN, total(alone(1, ONE, free(values[0])))), ONE, free(values[1])))
+
+    def law(x, a, b, c, d):
+        node = x[0] + b * np.sin(a * x[1])
+        return np.concatenate([c * node**2, np.sin(d * node)])
+
+    x, truth = uniform(-1, 1, 200, 2).T, (2.3, 0.7, 1.9, 1.3)
+    y = law(x, *truth) + 0.01 * np.random.default_rng(1).normal(size=400)
+    (a, b, c, d), covariance = curve_fit(law, x, y, truth)
+    outputs = total(alone(2, Number(2.0), free(c))), total(alone(Call(SIN, total(alone(2, ONE, free(d))))))
+    forest = Forest((part(a, b),), outputs)
+    evidence = of_regression(forest, x, y.reshape(2, -1), np.ones(200))
+    formula = jaxkan.Formula.of_forest(forest, evidence, names="xy", columns=None, error=0.01)
+    expected = np.column_stack([(a, b, c, d), covariance.diagonal() ** 0.5])[[1, 0, 2, 3]]
+    np.testing.assert_allclose(formula.constants, expected, rtol=0.15)
+    assert formula.text(2) == "1.9*(x + 0.7*sin(2.3*y))**2\nsin(1.3*(x + 0.7*sin(2.3*y)))"
+    np.testing.assert_allclose(by_source(formula, x.T).T.ravel(), law(x, a, b, c, d))
 
 
 def test_names_are_data(trained, toy, tmp_path, monkeypatch):

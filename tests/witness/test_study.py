@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import runpy
 
 import jax
@@ -48,6 +49,8 @@ def test_the_quick_study_writes_what_it_promises(run, tmp_path, states, monkeypa
     }.items():
         values = dict(zip(names.split(), np.array(states.values(names)).T, strict=True))
         assert np.mean((functions[name](**values) > 0) == states.entangled) > 0.77
+    printed = results["witness"]["formula"]["text"]
+    assert len(printed) <= 3 * 80 and max(map(float, re.findall(r"[\d.]+", printed))) <= 20
     assert results["models"]["general"]["formula"]["fresh"]["accuracy"] > 0.8
     assert results["witness"]["equation_11"]["as_printed"]["fresh"]["false_positive_rate"] == 1
     assert [sum(counts) for counts in results["rankings"]["coefficients"]["top_counts"].values()] == [

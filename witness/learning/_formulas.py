@@ -8,11 +8,33 @@ import numpy as np
 
 import jaxkan
 
+_THREE_LINES = 3 * 80
+# Logits reach about 10, so a constant of twice that is mostly cancelled by another.
+_LARGEST = 20
+
 
 def sine_formula(
     model: Any, x: np.ndarray, y: np.ndarray, names: Sequence[str], **options: Any
 ) -> jaxkan.Formula:
     return jaxkan.to_formula(model, x, y, library=("linear", "sin"), names=names, loss="binary", **options)
+
+
+def short_formula(model: jaxkan.KAN, x: np.ndarray, y: np.ndarray, names: Sequence[str]) -> jaxkan.Formula:
+    """A formula that can be printed and read, for a model with one hidden layer.
+
+    Sines of sines fit best, but they often imitate a parabola by the small difference of large terms.
+    The last layer is then made of squares, and failing that of lines.
+    """
+    for outer in (None, "x^2", "linear"):
+        fixed = model
+        for node in range(model.layers[1].in_features if outer else 0):
+            fixed = jaxkan.fix_edge(fixed, x, (1, node, 0), outer)
+        formula = sine_formula(fixed, x, y, names, terms=1, simplicity=3)
+        if len(formula.text()) <= _THREE_LINES and all(
+            abs(value) <= _LARGEST for value, _ in formula.constants
+        ):
+            break
+    return formula
 
 
 def threshold_for(separable_logits: np.ndarray, rate: float) -> float:
@@ -30,7 +52,8 @@ def python_file(formula: jaxkan.Formula, about: str, threshold: float = 0.0, var
     """Source that needs only NumPy and defines `witness(...)`, positive for entangled."""
     arguments = ", ".join(formula.names)
     warning = "This is a classifier and not a proof: it calls some separable states entangled."
-    body = f'    """Positive for entangled."""\n    return logit({arguments}) - {threshold!r}\n'
+    guess = "A classifier's guess for the family named above: positive for entangled. It proves nothing."
+    body = f'    """{guess}"""\n    return logit({arguments}) - {threshold!r}\n'
     parts = [
         f'"""{about}\n\n{warning}\n"""\n\n{formula.source("logit")}',
         f"def witness({arguments}):\n{body}",

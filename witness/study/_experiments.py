@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 
 import jaxkan
-from witness.learning._formulas import cycled, sine_formula
+from witness.learning._formulas import cycled, short_formula, sine_formula
 from witness.learning._scores import draw, score
 from witness.learning._train import train
 from witness.quantum._pauli import CORRELATORS, FAMILIES, columns
@@ -163,7 +163,8 @@ class Study:
         )
         results = [result for group in groups for result in group]
         models, spline = self.ranked([result.model for result in results], task), self.best(results, task)[1]
-        snapped = [self.formula(model, task, self.size.formula_rows) for model in models[: len(models) // 2]]
+        x, y = (array[: self.size.formula_rows] for array in self.rows(task, "train"))
+        snapped = [short_formula(model, x, y, task.observables) for model in models[: len(models) // 2]]
         formula = self.ranked(snapped, task)[0]
         variants = [Task(tuple(cycled(task.observables, turns))) for turns in (1, 2)]
         x, y = self.rows(task, "validation")
