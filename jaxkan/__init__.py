@@ -10,7 +10,10 @@ from jaxkan._interop.files import load, read_metadata, save
 from jaxkan._interop.pykan import from_pykan
 from jaxkan._model.functions import Function
 from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots, unconstrained
-from jaxkan._plots import plot, plot_loss
+from jaxkan._plots.edge import plot_edge
+from jaxkan._plots.front import plot_front
+from jaxkan._plots.loss import plot_loss
+from jaxkan._plots.network import plot
 from jaxkan._problems.penalties import smoothness_penalty, sparsity_penalty
 from jaxkan._surgery.attribution import Attribution, attribute
 from jaxkan._surgery.embedded import update_grids
@@ -46,6 +49,8 @@ __all__ = [
     "load",
     "outside_grid",
     "plot",
+    "plot_edge",
+    "plot_front",
     "plot_loss",
     "predict",
     "prune",

@@ -3,9 +3,18 @@
 Negating a hidden node, and mirroring the edges that leave it, changes no output. Training picks either.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxkan._model.network import Layer, Network
+
+
+class Signs(NamedTuple):
+    """1 or -1 for each of a layer's standardised inputs, and for each of its sums."""
+
+    inputs: np.ndarray
+    sums: np.ndarray
 
 
 def _sum_signs(layer: Layer, node_signs: np.ndarray) -> np.ndarray:
@@ -15,10 +24,10 @@ def _sum_signs(layer: Layer, node_signs: np.ndarray) -> np.ndarray:
     return signs
 
 
-def orientations(network: Network, seen: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each layer of a host network, signs for its standardised inputs and for its sums.
+def orientations(network: Network, seen: list[np.ndarray]) -> list[Signs]:
+    """For each layer of a host network, the signs with which the edges that leave a hidden node mostly rise.
 
-    With them, the edges that leave a hidden node rise on the whole, and inputs and outputs stay as they are.
+    Inputs and outputs keep their direction, and so do the nodes of a network with constraints.
     """
     found, signs = [], np.where(network.scaling[1] < 0, -1.0, 1.0)
     for index, (layer, z) in reversed(list(enumerate(zip(network.layers, seen, strict=True)))):
@@ -26,8 +35,8 @@ def orientations(network: Network, seen: list[np.ndarray]) -> list[tuple[np.ndar
         centred = some - some.mean(1, keepdims=True)
         trend = np.einsum("o,oin,in->i", sums, np.nan_to_num(layer.edge_values(some)), centred)
         gains = np.where(layer.scaling[1] < 0, -1.0, 1.0)
-        inputs = np.where(trend < 0, -1.0, 1.0) if index else gains
-        found.append((inputs, sums))
+        inputs = np.where(trend < 0, -1.0, 1.0) if index and not network.constrained else gains
+        found.append(Signs(inputs, sums))
         signs = inputs * gains
     return found[::-1]
 

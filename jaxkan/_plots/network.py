@@ -1,4 +1,4 @@
-"""Pictures of a network and of its training. Matplotlib loads only when one is drawn."""
+"""A whole network, with a small curve on each edge."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,25 +7,18 @@ import numpy as np
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
-from jaxkan._fit.result import FitResult
 from jaxkan._model.modules import KAN, KANLayer, to_network
 from jaxkan._model.network import Layer
+from jaxkan._plots.style import BLUE, INK, ORANGE, axes, figure_of, functions_on
 from jaxkan._surgery.attribution import edge_moments, scores
 from jaxkan._surgery.grids import finite_inputs, representative
+from jaxkan._symbolic.orientation import Signs, orientations
 
 MAX_EDGES = 2000
-_SPLINE, _SNAPPED, _INK = "#1f5fa8", "#c2410c", "#222222"
 # In units of the distance between neighbouring curves.
 _BOX, _INCHES = 0.84, 0.55
-
-
-def _axes(ax: Any, size: tuple[float, float]) -> Any:
-    if ax is not None:
-        return ax
-    # pyplot, so that notebooks and plt.show() display the figure.
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(figsize=size, layout="constrained")[1]
+_POINTS, _LONGEST = 60, 40  # of a curve, and letters of a label
+_MARGIN = 1.4  # above and below the layers, in all
 
 
 def _across(count: int, width: float) -> np.ndarray:
@@ -37,8 +30,32 @@ def _live_edges(layer: Layer) -> list[tuple[int, int]]:
     return sorted(splines | {term[:2] for term in layer.terms})
 
 
+def _curves(layer: Layer, z: np.ndarray, signs: Signs) -> np.ndarray:
+    """Each edge from left to right, (sums, in, points), with its nodes turned by `signs`."""
+    left, right = np.where(signs.inputs > 0, (z.min(1), z.max(1)), (z.max(1), z.min(1)))
+    return layer.edge_values(np.linspace(left, right, _POINTS, axis=1)) * signs.sums[:, None, None]
+
+
+def _label_inputs(ax: Any, labels: Sequence[str], width: float, top: float) -> None:
+    """In type that grows with the picture, and upright where the names would run into one another."""
+    labels = [label if len(label) <= _LONGEST else label[: _LONGEST - 1] + "…" for label in labels]
+    across, up = ax.bbox.size * 72 / ax.figure.dpi
+    unit, longest = min(across / width, up / (top + _MARGIN)), max(map(len, labels))
+    # A wide picture is shrunk to fit a page, on which its labels should still be about 10 points high.
+    size, room = max(11, unit * width / 60), unit * width / len(labels)
+    # A letter is about 0.62 times as wide as its type is high.
+    flat = room / (0.62 * (longest + 1))
+    upright = flat < 0.75 * size
+    style = {"rotation": 90 * upright, "fontsize": min(size, 0.8 * room if upright else flat)}
+    for place, label in zip(_across(len(labels), width), labels, strict=True):
+        ax.plot(place, 0, "o", ms=min(7, room / 2), color=INK, zorder=4)
+        ax.text(place, -0.3, label, ha="center", va="top", parse_math=False, **style)
+    depth = style["fontsize"] * (0.62 * longest if upright else 1.2) / unit
+    ax.set_ylim(-max(1, 0.4 + depth), top + 0.4)
+
+
 def _draw_layer(
-    ax: Any, layer: Layer, z: np.ndarray, strength: np.ndarray, floor: float, rise: float, width: float
+    ax: Any, layer: Layer, curves: np.ndarray, strength: np.ndarray, floor: float, rise: float, width: float
 ) -> None:
     """The layer from its inputs at height `floor` to its nodes at `floor + rise`."""
     from matplotlib.collections import LineCollection, PolyCollection
@@ -51,27 +68,26 @@ def _draw_layer(
         spread = (np.arange(len(group)) - (len(group) - 1) / 2) * min(0.7, width / len(nodes) / len(group))
         ends += [(node + shift, floor + rise - 0.55 * (len(group) > 1)) for shift in spread]
         for x, y in ends[-len(group) :] if len(group) > 1 else ():
-            ax.plot([x, node], [y, floor + rise], color=_INK, lw=1, marker="o", ms=4, markevery=[0])
-        ax.plot(node, floor + rise, "o", ms=13, mfc="white", mec=_INK, zorder=4)
+            ax.plot([x, node], [y, floor + rise], color=INK, lw=1, marker="o", ms=4, markevery=[0])
+        ax.plot(node, floor + rise, "o", ms=13, mfc="white", mec=INK, zorder=4)
         sign = "\N{MULTIPLICATION SIGN}" if len(group) > 1 else "+"
         ax.text(node, floor + rise, sign, ha="center", va="center_baseline", zorder=5)
-    curves = layer.edge_values(np.linspace(z.min(1), z.max(1), 60, axis=1))
     along, corners = (
-        np.linspace(-0.85, 0.85, 60) * half,
+        np.linspace(-0.85, 0.85, _POINTS) * half,
         half * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]),
     )
     wires, boxes, lines, inks, colours = [], [], [], [], []
     for x, (i, o) in zip(_across(len(edges), width), edges, strict=True):
-        names = [term.function.name for term in layer.terms if term[:2] == (i, o)]
+        names = functions_on(layer, i, o)
         alpha = 0.12 + 0.88 * np.sqrt(strength[i, o] / max(strength.max(), 1e-300))
         curve = curves[o, i] - (curves[o, i].max() + curves[o, i].min()) / 2
         lines.append(np.column_stack([x + along, middle + curve * 0.8 * half / max(curve.max(), 1e-300)]))
         wires += [[(starts[i], floor), (x, middle - half)], [(x, middle + half), ends[o]]]
         boxes.append(corners + np.array([x, middle]))
-        inks.append(to_rgba(_INK, alpha))
-        colours.append(to_rgba(_SNAPPED if names else _SPLINE, alpha))
+        inks.append(to_rgba(INK, alpha))
+        colours.append(to_rgba(ORANGE if names else BLUE, alpha))
         if names:
-            label = {"ha": "center", "va": "top", "fontsize": 7, "color": _SNAPPED, "parse_math": False}
+            label = {"ha": "center", "va": "top", "fontsize": 7, "color": ORANGE, "parse_math": False}
             ax.text(
                 x,
                 middle - half - 0.05,
@@ -88,6 +104,7 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
     """Draw the network, inputs at the bottom, with each edge's curve over the values that it sees.
 
     An edge is darker the higher its `attribute` score. Snapped edges are orange, and named.
+    A hidden node's sign is arbitrary, so it is shown the way up in which the edges that leave it rise.
 
     Args:
         model: The model.
@@ -110,46 +127,20 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
     rise = max(3.0, width / 7)
     top = rise * len(network.layers)
     inches = min(_INCHES, 60 / width)
-    ax = _axes(ax, (width * inches + 0.2, (top + 1.4) * inches + 0.2))
-    for index, (layer, z, strength) in enumerate(zip(network.layers, seen, strengths, strict=True)):
-        _draw_layer(ax, layer, z, strength, index * rise, rise, width)
-    columns = network.columns or range(network.in_features)
-    for place, column in zip(_across(len(columns), width), columns, strict=True):
-        ax.plot(place, 0, "o", ms=7, color=_INK, zorder=4)
-        ax.text(
-            place,
-            -0.3,
-            labels[column],
-            ha="center",
-            va="top",
-            fontsize=min(11 + width / 5, 24),
-            parse_math=False,
-        )
-    ax.set(xlim=(0, width), ylim=(-1, top + 0.4), aspect="equal")
-    ax.set_axis_off()
-    return ax.figure
-
-
-def plot_loss(result: FitResult, *, ax: Any = None) -> Any:
-    """Draw a run's training and validation loss, with a mark at each change of grid. Returns the figure."""
-    ax, history = _axes(ax, (6, 3.6)), result.history
-    curves = {"training": history["loss"], "validation": history.get("validation_loss")}
-    for (label, values), colour in zip(curves.items(), (_SPLINE, _SNAPPED), strict=True):
-        if values is not None:
-            ax.plot(
-                history["step"], values, color=colour, label=label, marker="." if len(values) < 30 else None
-            )
-    for at in np.flatnonzero(np.diff(history["grid"])):
-        ax.axvline(history["step"][at], color="0.75", lw=0.8, zorder=0)
-        place = {"xycoords": ("data", "axes fraction"), "xytext": (3, -11), "textcoords": "offset points"}
-        ax.annotate(
-            f"grid {history['grid'][at + 1]}", (history["step"][at], 1), color="0.4", fontsize=8, **place
-        )
-    ax.set(
-        xlabel="step",
-        ylabel="loss",
-        yscale="log" if len(history["loss"]) and (history["loss"] > 0).all() else "linear",
+    own, ax = ax is None, axes(ax, (width * inches + 0.2, (top + _MARGIN) * inches + 0.2))
+    if own:
+        # The labels are sized for the axes, before any layout has run.
+        ax.set_position((0, 0, 1, 1))
+        ax.set_in_layout(True)
+    for index, (layer, z, signs) in enumerate(
+        zip(network.layers, seen, orientations(network, seen), strict=True)
+    ):
+        _draw_layer(ax, layer, _curves(layer, z, signs), strengths[index], index * rise, rise, width)
+    _label_inputs(
+        ax, [labels[column] for column in network.columns or range(network.in_features)], width, top
     )
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, loc="lower left")
+    if own:
+        figure_of(ax).set_figheight(np.ptp(ax.get_ylim()) * inches + 0.2)
+    ax.set(xlim=(0, width), aspect="equal")
+    ax.set_axis_off()
     return ax.figure
