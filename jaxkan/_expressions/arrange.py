@@ -46,12 +46,12 @@ def _factors_in_order(factors: list[Factor] | tuple[Factor, ...]) -> tuple[Facto
 
 
 def _rank(term: Term) -> tuple[int, float]:
-    """Polynomial terms come first, the highest degree leading, and a constant last but in `1 + v/c`."""
+    """Polynomial terms come first, the highest degree leading, and a constant comes last."""
     if not term.factors:
-        return (1 if term.coefficient == ONE else 3), 0
+        return 2, 0
     if all(isinstance(base, int) and power.value > 0 for base, power in term.factors):
         return 0, -sum(power.value for _, power in term.factors)
-    return 2, 0
+    return 1, 0
 
 
 def _without_minus(term: Term) -> Term:
@@ -70,6 +70,9 @@ def _without_minus(term: Term) -> Term:
 
 def _terms_in_order(terms: list[Term] | tuple[Term, ...]) -> Sum:
     terms = sorted(terms, key=_rank)
+    if terms and terms[-1] == Term(ONE) and _rank(terms[0])[0]:
+        # People write `x**2 + 1`, but `1 + v/c` and `1 + exp(x)`.
+        terms.insert(0, terms.pop())
     if all(map(_is_negative, terms)):
         terms = [_without_minus(term) for term in terms]
     lead = next((n for n, term in enumerate(terms) if not _is_negative(term)), 0)

@@ -70,14 +70,16 @@ class Writer(Generic[T]):
         terms = [(term.coefficient.value < 0, self._term(term)) for term in tree.terms]
         return self.notation.sum(terms or [(False, self.notation.whole(0))])
 
-    def _size(self, number: Number) -> tuple[list[T], list[T]]:
+    def _size(self, number: Number, among_decimals: bool = False) -> tuple[list[T], list[T]]:
         """What a number puts above the line and below it. An exact one is a fraction, perhaps of pi."""
         notation, size = self.notation, abs(number.value)
         if number.free:
             return [notation.number(next(self.constants))], []
         if not 0 < size < 1e100:
             return [notation.number(Figures(decimal(size)))], []
-        if (fraction := _fraction(size)) and fraction.denominator == 10:
+        if (fraction := _fraction(size)) and fraction.denominator in (
+            (2, 4, 5, 10) if among_decimals else (10,)
+        ):
             return [notation.number(Figures(decimal(float(fraction))))], []
         exact = recognise(size)
         for order in (exact.order,) if exact else (0, 1, -1, 2, -2, 3, -3):
@@ -94,7 +96,7 @@ class Writer(Generic[T]):
 
     def _term(self, term: Term) -> T:
         """Without its sign."""
-        above, below = self._size(term.coefficient)
+        above, below = self._size(term.coefficient, any(power.free for _, power in term.factors))
         for factor in term.factors:
             if is_below(factor):
                 below.append(self._factor(Factor(factor.base, Number(-factor.power.value))))

@@ -216,7 +216,7 @@ class Search:
             ranked = self.ranked(plan.options, base, plan.price)
             first = [fits[0] for fits in ranked]
             if not any(all(a is b for a, b in zip(first, old.fits, strict=True)) for old in tried):
-                tried.append(self.attempt(first, int(np.clip(_SWAP_WORK / work, 10, 100))))
+                tried.append(self.straightened(self.attempt(first, int(np.clip(_SWAP_WORK / work, 10, 100)))))
             best = min(tried, key=lambda choice: choice.score)
             # A first choice that is exact may have a simpler equal.
             if plan.swaps or (not n and best.loss < self.floor):

@@ -11,6 +11,8 @@ from jaxkan._model.network import Network
 from jaxkan._model.powers import exponent_of
 from jaxkan._symbolic.forest import Forest
 
+_ABS, _SIGN = FUNCTIONS["abs"], FUNCTIONS["sign"]
+
 
 def _affine(tree: Sum, scale: float, shift: float) -> Sum:
     return simplify(total(alone(tree, ONE, free(scale)), Term(free(shift))))
@@ -23,10 +25,13 @@ def _unit(tree: Sum, lead: Term, size: float) -> Sum:
 
 def _applied(function: Function, argument: Sum) -> Sum:
     """Built-in powers become factors, which can join others. A user's function stays one call."""
-    if function is LOG and argument.terms:
-        # The argument's scale does the same job as the constant beside the logarithm.
+    if function in (LOG, _ABS, _SIGN) and argument.terms:
+        # The argument's scale does nothing that the constants outside the call cannot.
         size = abs((lead := pivot(argument)).coefficient.value)
-        return total(alone(Call(LOG, _unit(argument, lead, size))), Term(free(math.log(size))))
+        call = Call(function, _unit(argument, lead, size))
+        if function is LOG:
+            return total(alone(call), Term(free(math.log(size))))
+        return total(alone(call, ONE, free(size if function is _ABS else 1)))
     if (exponent := exponent_of(function)) is not None:
         return total(alone(argument, free(exponent)))
     body = definition(function) if function in FUNCTIONS.values() else None

@@ -69,7 +69,12 @@ def _written(
         defined = math.isfinite(_error(forest, every, search.loss))
         if followed := defined and _following(search, start, forest, _evidence(forest, rows, search.loss)):
             return forest, followed
-    return to_forest(starts[0]), starts[0]
+    forest = to_forest(starts[0])
+    if search.loss.kind == "mse":
+        rounding = search.floor**0.5 * search.unit
+        if _error(forest, rows, search.loss) < rounding.max():
+            forest = without_rounding_errors(forest, rows.x, rounding)
+    return forest, starts[0]
 
 
 def to_formula(
@@ -155,8 +160,6 @@ def to_formula(
         exact = best.loss < search.floor
         starts = [snapped, *filter(None, [None if exact else search.with_powers(options)])]
         forest, snapped = _written(search, starts, more, every, evidence / max(simplicity, 1e-9))
-        if exact:
-            forest = without_rounding_errors(forest, rows.x, rounding * unit)
         error, seen = _error(forest, every, kind), _evidence(forest, more, kind)
         snapped = upright(snapped, finite_inputs(snapped, rows.x)).replace(feature_names=known)
     result = Snapped(snapped, to_model(snapped, dtype))

@@ -13,7 +13,20 @@ from jaxkan._expressions.refit import Fitted, Sample, refit
 from jaxkan._expressions.rewrites import as_written, shortened
 from jaxkan._expressions.rounding import Judge
 from jaxkan._expressions.simplify import count_free, simplify
-from jaxkan._expressions.tree import ONE, Factor, Number, Sum, Term, free, terms, with_numbers, with_term
+from jaxkan._expressions.tree import (
+    LOG,
+    ONE,
+    Call,
+    Factor,
+    Number,
+    Sum,
+    Term,
+    alone,
+    free,
+    terms,
+    with_numbers,
+    with_term,
+)
 from jaxkan._expressions.values import evaluate
 from jaxkan._model.network import Network
 from jaxkan._surgery.grids import spread_rows
@@ -46,6 +59,22 @@ def _monomials(term: Term, highest: int = 2) -> Iterator[Term]:
     for parts in itertools.islice(itertools.product(*options), 10 * _MOST_CONSTANTS):
         size = term.coefficient.value * math.prod(part.coefficient.value for part in parts)
         yield Term(free(size), tuple(factor for part in parts for factor in part.factors))
+
+
+def _forms(tree: Sum, positive: Container[int]) -> Iterator[Sum]:
+    """The tree, and ways to write it that a network cannot show."""
+    yield tree
+    # A network multiplies by way of squares.
+    opened = simplify(Sum(tuple(part for term in tree.terms for part in _monomials(term))), positive)
+    if length(opened) != length(tree):
+        yield opened
+    # c log(u) + d is c log(k u).
+    for n, (c, factors) in enumerate(tree.terms if tree.terms and not tree.terms[-1].factors else ()):
+        base, shift = factors and factors[0].base, tree.terms[-1].coefficient.value / c.value
+        if isinstance(base, Call) and base.function is LOG and factors == (Factor(base),) and abs(shift) < 10:
+            scaled = alone(Call(LOG, base.argument.scaled(free(math.exp(shift)))), ONE, c)
+            yield Sum((*tree.terms[:n], scaled, *tree.terms[n + 1 : -1]))
+            return
 
 
 class _Judge(Judge):
@@ -130,10 +159,9 @@ class Shortener:
         return cls(samples, positive, evidence, np.ones(len(samples)))
 
     def _shortest(self, tree: Sum, judge: Judge, most: int) -> Fitted:
-        """A network multiplies by way of squares, so the tree is also tried multiplied out."""
+        """Forms with over `most` free constants are not tried."""
         found, rows = [], len(judge.sample.y)
-        opened = simplify(Sum(tuple(part for term in tree.terms for part in _monomials(term))), self.positive)
-        for start in [tree, opened] if length(opened) != length(tree) else [tree]:
+        for start in _forms(tree, self.positive):
             if count_free(start) > most or (fitted := judge.fit(start, 60)).loss == math.inf:
                 continue
             if rows <= _FEW_ROWS:
