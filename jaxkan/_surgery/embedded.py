@@ -15,13 +15,16 @@ from typing import Any
 import jax
 import numpy as np
 from flax import nnx
+from jax.experimental.buffer_callback import buffer_callback
 
 from jaxkan import _checks
 from jaxkan._model.modules import KAN, KANLayer, to_network, update_in_place
-from jaxkan._model.network import Network
+from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.grids import HIDDEN_MARGIN, carry_over, place_knots, representative
 
 _ROWS_A_CALL = 8192
+# Without a refit, each pass settles the inputs of at least one more layer.
+_MOST_PASSES = 16
 
 
 @dataclasses.dataclass
@@ -55,17 +58,29 @@ def _receive(number: int, knots_at: Any, weight_at: Any, z: Any) -> np.ndarray:
     return np.zeros(every, z.dtype)
 
 
+def _to_host(number: int, *arrays: jax.Array) -> jax.Array:
+    """Call `_receive` from a program.
+
+    On a CPU, `pure_callback` waits for XLA's threads to copy large arguments while it holds one of those
+    threads, which deadlocks on a machine with few cores. So there the buffers are read where they are.
+    """
+
+    def read(_: Any, out: Any, *buffers: Any) -> None:
+        np.asarray(out)[...] = _receive(number, *(np.asarray(buffer).copy() for buffer in buffers))
+
+    zero, receive = jax.ShapeDtypeStruct((), arrays[-1].dtype), functools.partial(_receive, number)
+    return jax.lax.platform_dependent(
+        *arrays,
+        cpu=buffer_callback(read, zero, vmap_method="expand_dims"),
+        default=functools.partial(jax.pure_callback, receive, zero, vmap_method="expand_dims"),
+    )
+
+
 @jax.jit(static_argnums=3)
 def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Any:
     """Hand each layer's input to `_receive`. Returns a zero, which has to be used for the calls to run."""
-    zero, like = jax.numpy.zeros((), network.dtype), jax.ShapeDtypeStruct((), network.dtype)
     _, seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
-    for number, at, z in zip(numbers, positions, seen, strict=True):
-        # Each call waits for the one before. Side by side, they could block all of XLA's threads.
-        zero = jax.pure_callback(
-            functools.partial(_receive, number), like, *at, z + zero, vmap_method="expand_dims"
-        )
-    return zero
+    return sum(_to_host(number, *at, z) for number, at, z in zip(numbers, positions, seen, strict=True))
 
 
 def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
@@ -77,9 +92,7 @@ def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
     x = x if isinstance(x, jax.Array) else _checks.table(network, x)
     positions = [(layer.knots_at.get_value(), layer.weight_at.get_value()) for layer in layers]
     numbers = tuple(layer.reports_as for layer in layers)
-    # A program whose inputs are pending starts on a thread of XLA's, which its callbacks need for copying.
-    arguments = jax.block_until_ready((*jax.lax.stop_gradient((network, x)), positions))
-    return outputs + jax.block_until_ready(_send(*arguments, numbers))
+    return outputs + _send(*jax.lax.stop_gradient((network, x)), positions, numbers)
 
 
 class _ReportingLayer(KANLayer):
@@ -131,7 +144,15 @@ def _knots(z: np.ndarray, grid: int) -> np.ndarray:
     return place_knots(np.hstack([z, low - spare, high + spare]), grid, HIDDEN_MARGIN)
 
 
-def _moved(path: Any, layer: KANLayer, members: list[_Seen]) -> tuple[np.ndarray, np.ndarray]:
+def _stretched(layer: Layer, knots: np.ndarray) -> Layer:
+    """The layer with its spline coefficients on other knots, and a base activation of the same size there."""
+    old, new = (np.maximum(abs(one).max(1), 2) for one in (layer.knots, knots))
+    weight = layer.weight.copy()
+    weight[..., -1] *= old / new
+    return layer.replace(weight=weight, knots=knots)
+
+
+def _moved(path: Any, layer: KANLayer, members: list[_Seen], refit: bool) -> tuple[np.ndarray, np.ndarray]:
     """The layer's new knots and weights, with the shapes of its old ones."""
     arrays = layer._arrays()
     knots, weight = np.array(arrays.knots, np.float64), np.array(arrays.weight, np.float64)
@@ -141,13 +162,35 @@ def _moved(path: Any, layer: KANLayer, members: list[_Seen]) -> tuple[np.ndarray
             name = ".".join(["module", *map(str, path)])
             raise ValueError(f"The input of {name} is not finite on this batch. No grid was changed.")
         old = arrays.replace(knots=knots.flat[seen.knots_at], weight=weight.flat[weights_at])
-        new = carry_over(old, _knots(z, old.shape.grid), z)
+        moved = _knots(z, old.shape.grid)
+        new = carry_over(old, moved, z) if refit else _stretched(old, moved)
         knots.flat[seen.knots_at], weight.flat[weights_at] = new.knots, new.weight
     return knots, weight
 
 
+def _observed(module: nnx.Module, run: Callable[[Any], Any]) -> dict[int, dict[int, _Seen]]:
+    """What each layer sees when `run` is given a copy of the module."""
+    copy = _reporting_copy(module)
+    with _lock:
+        _seen.clear()
+        jax.block_until_ready(run(copy))
+        seen = dict(_seen)
+        _seen.clear()
+    if not seen:
+        raise ValueError(
+            "The call reached no KAN layer: pass a batch with rows, and let `forward` run the module "
+            "that it is given and return its outputs."
+        )
+    return seen
+
+
 def update_grids(
-    module: nnx.Module, /, *args: Any, forward: Callable[..., Any] | None = None, **kwargs: Any
+    module: nnx.Module,
+    /,
+    *args: Any,
+    forward: Callable[..., Any] | None = None,
+    refit: bool = True,
+    **kwargs: Any,
 ) -> None:
     """Move the knots of every KAN layer within `module` to the values that it sees, in place.
 
@@ -161,6 +204,8 @@ def update_grids(
         *args, **kwargs: A typical batch: the module is called as `module(*args, **kwargs)`.
         forward: Is called instead, as `forward(module, *args, **kwargs)`. It must run the module that
             it is given, which is a copy, and return the outputs.
+        refit: False keeps the spline coefficients and not the function, so each curve is stretched
+            over its new knots. Use that before training, to start well on inputs of any size.
 
     Example:
         >>> model = nnx.Sequential(jnp.exp, KANLayer(1, 1, rngs=nnx.Rngs(0)))
@@ -176,18 +221,15 @@ def update_grids(
         raise ValueError("Two KAN layers share their weights or knots: use one layer in both places instead.")
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((nnx.state(module), args, kwargs))):
         raise ValueError("update_grids works on the host: call it between steps, outside jit, vmap and grad.")
-    copy: Any = _reporting_copy(module)
-    with _lock:
-        _seen.clear()
-        jax.block_until_ready((nnx.state(copy), args, kwargs))
-        jax.block_until_ready(forward(copy, *args, **kwargs) if forward else copy(*args, **kwargs))
-        seen = dict(_seen)
-        _seen.clear()
-    if not seen:
-        raise ValueError(
-            "The call reached no KAN layer: pass a batch with rows, and let `forward` run the module "
-            "that it is given and return its outputs."
+    for _ in range(1 if refit else _MOST_PASSES):
+        seen = _observed(
+            module, lambda copy: forward(copy, *args, **kwargs) if forward else copy(*args, **kwargs)
         )
-    moved = {number: _moved(*layers[number], list(members.values())) for number, members in seen.items()}
-    for number, arrays in moved.items():
-        update_in_place(layers[number][1], *arrays)
+        moved = {n: _moved(*layers[n], list(members.values()), refit) for n, members in seen.items()}
+        settled = all(
+            np.allclose(layers[n][1].knots[...], knots, 0.01, 0.01) for n, (knots, _) in moved.items()
+        )
+        for n, arrays in moved.items():
+            update_in_place(layers[n][1], *arrays)
+        if settled:
+            break
