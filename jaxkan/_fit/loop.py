@@ -19,7 +19,7 @@ from jaxkan._solvers.solver import Guess, Report, Solver
 
 
 class Kept(NamedTuple):
-    """A network that may be returned. A lower score is better."""
+    """A network that the run may return. A lower score is better."""
 
     network: Network
     extras: Any
@@ -36,7 +36,7 @@ class Run:
     checks: tuple[Check, ...] = ()
     status: str = "finished"
     best: Kept | None = None  # by the validation rows
-    good: Kept | None = None  # what the last good round began with, since no loss has seen its last step
+    good: Kept | None = None  # the start of the last finite round, to return if the run diverges
     ceiling: float = math.inf  # a loss above this has blown up
     margin: float = 0.0  # the share by which a validation loss has to fall
 
@@ -55,7 +55,7 @@ class Run:
         if self.status == "diverged" or not abs(training.loss) < self.ceiling:
             checks = self.checks if self.status == "diverged" else (*self.checks, check)
             return self.replace(network=guess.network, checks=checks, status="diverged")
-        if not report.steps and training.reported == 0 and self.checks:  # Its stream has run dry.
+        if not report.steps and training.reported == 0 and self.checks:  # Its stream has ended.
             return self.replace(network=guess.network)
         best, score = self.best, report.expected + training.price
         if validation:
@@ -73,7 +73,7 @@ class Team(NamedTuple):
 
     runs: tuple[Run, ...]
     state: Any
-    steps: int = 0  # that a race has granted it on this grid
+    steps: int = 0  # taken or skipped on this grid, in a race
     slow: int = 0  # rounds in a row that gained little
 
 

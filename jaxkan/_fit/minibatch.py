@@ -21,6 +21,8 @@ from jaxkan._solvers.descent import Descent
 
 _FEED_BYTES = 8 << 20
 _VALIDATION_BATCH = 2048
+# A default run sees this many rows, on which a small network trains for about as long as it compiles. A
+# shorter run would save little time. The bounds on epochs and steps keep it sensible for any table.
 _DEFAULT_ROWS, _FEWEST_STEPS = 7_000_000, 2000
 # A loss this many times its first size has blown up, even if it is still finite.
 _BLOW_UP = 1000
@@ -40,7 +42,7 @@ def _default_epochs(rows: int, steps: int) -> int:
 def _epochs(
     plan: Plan, tables: Sequence[Any], batch: int | None, seeds: Any
 ) -> tuple[list[Epochs], int, int]:
-    """The tables' batches, the rows of an epoch on all hosts, and the batch size."""
+    """A source for each table, the rows of an epoch on all hosts, and the batch size."""
     counts = _sharding.from_each_host(max(map(len, tables)), plan.row_mesh)
     rows = int(counts.sum())
     batch = min(batch or default_batch_size(rows), rows)
@@ -49,7 +51,7 @@ def _epochs(
 
 
 def _capacity(network: Network, width: int, steps: int) -> int:
-    """The steps of a feed: an even share of `steps`, so that few are masked."""
+    """How many steps' batches go to the device at once: an even share of `steps`, so that few are padding."""
     row = (network.in_features + network.out_features + 1) * network.dtype.itemsize
     return -(-steps // -(-steps // max(_FEED_BYTES // (row * width), 1)))
 
@@ -149,7 +151,7 @@ class Minibatch:
         return Snapshot((0,), (Team(runs, self.solver.init(self.problem, [run.network for run in runs])),))
 
     def _smoothness(self, step: int) -> float:
-        """A falling one lets the held-out rows see ever less smooth models."""
+        """The penalty's weight. While it falls, the held-out rows choose among ever rougher models."""
         recipe = self.recipe
         if not isinstance(recipe.smoothness, str):
             return recipe.smoothness

@@ -51,7 +51,7 @@ def _without_constant_columns(network: Network, x: np.ndarray) -> Network:
 
     Training says nothing about their other values, at which the edges would still be their random selves.
     """
-    if not (constant := np.ptp(network.enter(x), axis=1) == 0).any():
+    if network.constrained or not (constant := np.ptp(network.enter(x), axis=1) == 0).any():
         return network
     layer = to_host(network.layers[0])
     values = np.einsum(

@@ -1,6 +1,7 @@
 """Where batches come from: arrays and memory maps, iterables, and functions of a key.
 
-A source hands out feeds. Its batches depend on the seed and the step, not on the number of devices.
+A source hands out feeds, each the batches of many steps. The batches depend on the seed and the step,
+not on the number of devices.
 """
 
 import contextlib

@@ -48,6 +48,7 @@ class Schedule:
     def moves_knots(self, step: int) -> bool:
         """Whether knots follow the hidden values at this check: often at first, and never late in a stage."""
         check, beyond = divmod(since := step - self.stage_span(step)[0], self.period)
+        # Checks 1 to 6, 8, 10, 12, 16, 20, 24 and so on: three in every doubling.
         odd_part = check // (check & -check) if check else 1
         early = since <= 0.7 * (self.total or math.inf) / self.stages
         return step > 0 and not beyond and odd_part in (1, 3, 5) and early
@@ -109,13 +110,13 @@ class Batches:
         return networks
 
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
-        seen: list[np.ndarray] = []
+        inputs: list[np.ndarray] = []
         if self.sparsity or round_.move or round_.grid not in (None, network.layers[0].shape.grid):
-            network, seen = follow(
+            network, inputs = follow(
                 to_host(network), self.points[member], round_.grid, round_.move, _LEAST_RANGE
             )
         host = to_host(network) if round_.smoothness else network
-        return network, penalties(host, seen, self.sparsity, round_.smoothness)[0]
+        return network, penalties(host, inputs, self.sparsity, round_.smoothness)[0]
 
     def load(self, step: int) -> int:
         """Have the feed that begins at `step` on the devices, and return its number of steps."""

@@ -1,7 +1,7 @@
 """The sparsity and smoothness penalties, as small quadratic forms for each input of a layer.
 
 An edge is linear in its input's features. So its variance and its roughness are quadratic forms in
-its weights, which are renewed between stretches of training, and no edge's values are ever held.
+its weights, which are renewed between rounds of training, and no edge's values are ever held.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.attribution import covariance, quadratic
 from jaxkan._surgery.grids import within_intervals
 
+# The entropy penalty is that of Liu et al. 2024, "KAN: Kolmogorov-Arnold networks".
 ENTROPY_WEIGHT = 2.0
 # Rounds off the corner of an edge's standard deviation at zero.
 SOFTENING = 1e-4
@@ -54,7 +55,10 @@ class Penalty(NamedTuple):
         return total + (self.prices * deviation / size).sum()
 
     def parabolas(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge, the multiples of `variance` for the sparsity's gradient and a safe Hessian."""
+        """For each edge, the multiples of `variance` that give the sparsity's gradient and bound its Hessian.
+
+        The bound is that of reweighted least squares: |s| <= s^2 / (2 |s0|) + |s0| / 2.
+        """
         deviation, size = self.deviations(weight)
         upper = self.prices / (deviation * size)
         return upper - self.free[:, None] * (self.prices * deviation).sum(1, keepdims=True) / size**3, upper
@@ -99,9 +103,9 @@ def _variance(layer: Layer, z: Array) -> Array:
 
 
 def penalties(
-    network: Network, seen: list[Array], sparsity: float, smoothness: float
+    network: Network, inputs: list[Array], sparsity: float, smoothness: float
 ) -> tuple[list[Penalty], Any]:
-    """Each layer's penalty near the network, whose layers' inputs are `seen`; and the sparsity's value.
+    """Each layer's penalty near the network, given each layer's `inputs`; and the sparsity's value.
 
     That value is `sparsity` times the sum over layers of the activities and their weighted entropy.
     """
@@ -109,16 +113,16 @@ def penalties(
         Penalty(smoothness * roughness(one, not n) if smoothness else None)
         for n, one in enumerate(network.layers)
     ]
-    xp, value, importance = namespace(*seen), 0.0, np.full(network.out_features, 1 / network.out_features)
+    xp, value, importance = namespace(*inputs), 0.0, np.full(network.out_features, 1 / network.out_features)
     for index, layer in reversed(list(enumerate(network.layers if sparsity else ()))):
         sizes = [len(group) for group in layer.groups]
         free = np.repeat([size > 1 or index + 1 < len(terms) for size in sizes], sizes).astype(float)
         fixed = np.zeros(layer.weight.shape[:2])
         if layer.terms:
-            inputs = np.array([term.input for term in layer.terms])[:, None] == np.arange(layer.shape.inputs)
-            fixed = layer.add_terms(layer.term_values(seen[index]).var(1)[:, None] * inputs)
+            sources = np.array([term.input for term in layer.terms])[:, None] == np.arange(layer.shape.inputs)
+            fixed = layer.add_terms(layer.term_values(inputs[index]).var(1)[:, None] * sources)
         rest = xp.where(free, fixed.sum(1), 1)
-        penalty = terms[index]._replace(variance=_variance(layer, seen[index]), free=free, rest=rest)
+        penalty = terms[index]._replace(variance=_variance(layer, inputs[index]), free=free, rest=rest)
         deviation, size = penalty.deviations(layer.live_weight)
         importance = importance[np.repeat(np.arange(len(sizes)), sizes), None]
         activity = importance * (deviation + xp.sqrt(fixed + _TINY)) / size + _TINY
@@ -134,8 +138,8 @@ def penalties(
 @jax.jit
 @usual_promotion()
 def _sparsity(network: Network, x: jax.Array) -> jax.Array:
-    seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))[1]
-    return penalties(network, seen, 1, 0)[1].astype(network.dtype)
+    inputs = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))[1]
+    return penalties(network, inputs, 1, 0)[1].astype(network.dtype)
 
 
 def sparsity_penalty(model: KAN | KANLayer, x: Any) -> jax.Array:

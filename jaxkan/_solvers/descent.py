@@ -61,7 +61,6 @@ def train(plan: Plan, network: Network, moments: Any, unit: Any, terms: Any, fee
 
     The totals are the summed `losses`, then the number of steps that had any rows.
 
-
     The number of steps is fixed by the shapes, and spare ones are masked. With a traced count or a
     branch, a GPU would wait for the host at every step.
     """
@@ -95,8 +94,8 @@ def evaluate(plan: Plan, network: Network, unit: jax.Array, feed: Any) -> jax.Ar
     return _each_member(plan, member, (network, unit, feed), ())
 
 
-def _carried(array: np.ndarray, like: Any) -> np.ndarray:
-    """A moment for another number of spare members, or another grid: the nearest old entries."""
+def _resampled(array: np.ndarray, like: Any) -> np.ndarray:
+    """An array of the optimiser's state, resampled for a new grid or another number of padding members."""
     array = array[np.minimum(np.arange(like.shape[0]), len(array) - 1)]
     for axis, (have, want) in enumerate(zip(array.shape, like.shape, strict=True)):
         array = (
@@ -138,7 +137,7 @@ class Descent:
         # Moments are on the host at first and after resuming, and have to be resampled for a new grid.
         if now == schedule.stage_span(now)[0] or any(type(a) is np.ndarray for a in jax.tree.leaves(moments)):
             like = compiled(initial_moments, plan).eval_shape(plan, network)
-            moments = problem.place(jax.tree.map(_carried, _sharding.fetch(moments), like))
+            moments = problem.place(jax.tree.map(_resampled, _sharding.fetch(moments), like))
         run = compiled(train, plan, DONATED)
         sums: list[Any] = []
         for feed, count in problem.feeds(now, now + steps):

@@ -56,6 +56,9 @@ def minimize(
 ) -> Minimum:
     """Take up to `steps` steps, each of which lowers the objective.
 
+    A step solves (H + damping * D) step = -gradient, where D is the identity, H's diagonal or the
+    geometry's metric (Nocedal and Wright, section 10.3). The damping rises until the step gains.
+
     Args:
         objective: The value at a point. NaN counts as too high.
         linearize: The gradient and a positive semidefinite Hessian, at the point that `objective`

@@ -1,4 +1,4 @@
-"""The built-in Adam, and users' Optax transformations. None stands for the first."""
+"""The built-in Adam (Kingma and Ba 2015), and users' Optax transformations. None stands for Adam."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ import optax
 from jaxkan._model.initial import SHALLOW
 from jaxkan._programs import Traced
 
+# Gradients shrink by orders of magnitude in a few thousand steps, which b2=0.999 would be slow to follow.
 _ADAM = optax.scale_by_adam(b2=0.99)
 
 
@@ -33,7 +34,9 @@ def update(optimizer: Traced | None, grad: Any, moments: Any, params: Any, rate:
     """The built-in Adam's `rate` is an argument, so that no schedule compiles a program of its own."""
     if optimizer is None:
         updates, moments = _ADAM.update(grad, moments)
-        # Adam moves every weight by about the rate, and a node adds up the moves of all its edges.
+        # Adam moves every weight by about the rate, and a node adds up the moves of its n edges: to
+        # sqrt(n) times as much if they are independent, and n times if they agree. Any power between
+        # does about equally well on images, on Friedman's function and on ridge functions, at n of 40 to 200.
         shares = [min(1, (6 / weight.shape[1]) ** 0.8) for weight, _, _ in updates]
         # The moves of a deep network's inner layers add up too, and the layers after each magnify it.
         if (depth := len(shares)) > SHALLOW:

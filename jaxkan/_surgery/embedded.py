@@ -3,7 +3,7 @@
 Only a run of the module shows what its layers see. So a copy is run, whose layers send their inputs
 to the host, which works under `jit`, `vmap` and `scan` alike. Beside its knots and weights, each
 layer of the copy holds their positions in the original arrays. A transform slices the positions as it
-slices the arrays, and so they tell which member of a stack has seen an input.
+slices the arrays, and so they tell which member of a stack received an input.
 """
 
 import dataclasses
@@ -28,8 +28,8 @@ _MOST_PASSES = 16
 
 
 @dataclasses.dataclass
-class _Seen:
-    """What one set of knots has seen. The members of a stack may share theirs."""
+class _Record:
+    """The inputs that reached one set of knots. The members of a stack may share theirs."""
 
     knots_at: np.ndarray  # (in, grid + 1): positions in the flattened knots
     weights_at: dict[int, np.ndarray]  # the same for each member's weights, by their first position
@@ -38,7 +38,7 @@ class _Seen:
 
 # By a layer's number, then by the first position of its knots. It is global since a module's own
 # `jit` keeps the callback that it first traced.
-_seen: dict[int, dict[int, _Seen]] = {}
+_records: dict[int, dict[int, _Record]] = {}
 _lock = threading.Lock()
 
 
@@ -52,9 +52,9 @@ def _receive(number: int, knots_at: Any, weight_at: Any, z: Any) -> np.ndarray:
         weights = np.broadcast_to(weight_at, stack + weight_at.shape[-3:])[member].copy()
         own = tuple(slice(None) if size == 1 else at for at, size in zip(member, stack, strict=True))
         rows = np.broadcast_to(z, every + z.shape[-2:])[own].mT.reshape(-1, len(knots))
-        seen = _seen.setdefault(number, {}).setdefault(knots.flat[0], _Seen(knots, {}, []))
-        seen.weights_at[weights.flat[0]] = weights
-        seen.inputs.append(representative(rows, _ROWS_A_CALL).T.astype(np.float64))
+        record = _records.setdefault(number, {}).setdefault(knots.flat[0], _Record(knots, {}, []))
+        record.weights_at[weights.flat[0]] = weights
+        record.inputs.append(representative(rows, _ROWS_A_CALL).T.astype(np.float64))
     return np.zeros(every, z.dtype)
 
 
@@ -79,8 +79,8 @@ def _to_host(number: int, *arrays: jax.Array) -> jax.Array:
 @jax.jit(static_argnums=3)
 def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Any:
     """Hand each layer's input to `_receive`. Returns a zero, which has to be used for the calls to run."""
-    _, seen = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
-    return sum(_to_host(number, *at, z) for number, at, z in zip(numbers, positions, seen, strict=True))
+    _, inputs = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
+    return sum(_to_host(number, *at, z) for number, at, z in zip(numbers, positions, inputs, strict=True))
 
 
 def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
@@ -152,36 +152,36 @@ def _stretched(layer: Layer, knots: np.ndarray) -> Layer:
     return layer.replace(weight=weight, knots=knots)
 
 
-def _moved(path: Any, layer: KANLayer, members: list[_Seen], refit: bool) -> tuple[np.ndarray, np.ndarray]:
+def _moved(path: Any, layer: KANLayer, members: list[_Record], refit: bool) -> tuple[np.ndarray, np.ndarray]:
     """The layer's new knots and weights, with the shapes of its old ones."""
     arrays = layer._arrays()
     knots, weight = np.array(arrays.knots, np.float64), np.array(arrays.weight, np.float64)
-    for seen in members:
-        z, weights_at = np.hstack(seen.inputs), np.concatenate(list(seen.weights_at.values()))
+    for record in members:
+        z, weights_at = np.hstack(record.inputs), np.concatenate(list(record.weights_at.values()))
         if not np.isfinite(z).all():
             name = ".".join(["module", *map(str, path)])
             raise ValueError(f"The input of {name} is not finite on this batch. No grid was changed.")
-        old = arrays.replace(knots=knots.flat[seen.knots_at], weight=weight.flat[weights_at])
+        old = arrays.replace(knots=knots.flat[record.knots_at], weight=weight.flat[weights_at])
         moved = _knots(z, old.shape.grid)
         new = carry_over(old, moved, z) if refit else _stretched(old, moved)
-        knots.flat[seen.knots_at], weight.flat[weights_at] = new.knots, new.weight
+        knots.flat[record.knots_at], weight.flat[weights_at] = new.knots, new.weight
     return knots, weight
 
 
-def _observed(module: nnx.Module, run: Callable[[Any], Any]) -> dict[int, dict[int, _Seen]]:
+def _observed(module: nnx.Module, run: Callable[[Any], Any]) -> dict[int, dict[int, _Record]]:
     """What each layer sees when `run` is given a copy of the module."""
     copy = _reporting_copy(module)
     with _lock:
-        _seen.clear()
+        _records.clear()
         jax.block_until_ready(run(copy))
-        seen = dict(_seen)
-        _seen.clear()
-    if not seen:
+        records = dict(_records)
+        _records.clear()
+    if not records:
         raise ValueError(
             "The call reached no KAN layer: pass a batch with rows, and let `forward` run the module "
             "that it is given and return its outputs."
         )
-    return seen
+    return records
 
 
 def update_grids(
@@ -222,10 +222,10 @@ def update_grids(
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((nnx.state(module), args, kwargs))):
         raise ValueError("update_grids works on the host: call it between steps, outside jit, vmap and grad.")
     for _ in range(1 if refit else _MOST_PASSES):
-        seen = _observed(
+        records = _observed(
             module, lambda copy: forward(copy, *args, **kwargs) if forward else copy(*args, **kwargs)
         )
-        moved = {n: _moved(*layers[n], list(members.values()), refit) for n, members in seen.items()}
+        moved = {n: _moved(*layers[n], list(members.values()), refit) for n, members in records.items()}
         settled = all(
             np.allclose(layers[n][1].knots[...], knots, 0.01, 0.01) for n, (knots, _) in moved.items()
         )

@@ -136,6 +136,58 @@ def test_one_wild_target_does_not_cost_the_other_rows(loss, least):
     )
 
 
+def test_sentinels_and_a_wild_validation_target_are_limited_too():
+    x, y, wrong = table(300), wave(table(300)), wave(TEST[:100])
+    y[:20], wrong[0] = -9999, 500
+    result = jaxkan.fit(new(2, 3, 1), x, y, validation=(TEST[:100], wrong), restarts=2)
+    assert r2(result.model, TEST, wave(TEST)) > 0.99 and result.status != "poor"
+
+
+def test_huber_resists_outliers_where_most_targets_are_zero():
+    y, truth = (np.maximum(wave(x) - 0.8, 0) for x in (table(300), TEST))
+    y[:6] = 50
+    assert r2(jaxkan.fit(new(2, 3, 1), table(300), y, loss="huber", restarts=2).model, TEST, truth) > 0.7
+
+
+def test_inverse_variance_weights_help():
+    x, sizes = table(300), np.where(np.arange(300) < 10, 0.01, 0.1)
+    y = wave(x) + sizes * RNG(1).normal(size=300)
+    model = jaxkan.fit(new(2, 3, 1), x, y, sample_weight=sizes**-2, restarts=2).model
+    assert r2(model, TEST, wave(TEST)) > 0.99
+
+
+def test_a_constant_column_has_no_effect():
+    model = jaxkan.fit(new(3, 2, 1), np.c_[TEST, np.zeros(500)], wave(TEST), restarts=1).model
+    zeros, fives = (model(np.c_[TEST, np.full(500, value)]) for value in (0, 5))
+    np.testing.assert_allclose(zeros, fives, atol=1e-4)
+
+
+def test_a_fitted_model_follows_a_change_of_units_and_survives_a_few_rows():
+    y = wave(TEST) + 0.02 * RNG(1).normal(size=500)
+    model = jaxkan.fit(new(2, 3, 1), TEST, y, restarts=1).model
+    assert r2(jaxkan.fit(model, TEST * [1000, 1], 1e6 * y).model, TEST * [1000, 1], 1e6 * y) > 0.99
+    assert r2(jaxkan.fit(model, TEST[:20], y[:20]).model, TEST, y) > 0.99
+
+
+def test_frames_within_one_call_are_matched_by_name():
+    x, y = pd.DataFrame(TEST, columns=["u", "v"]), pd.DataFrame(TEST * [1, 3], columns=["a", "b"])
+    parts = [(x[:250], y[:250]), (x[250:][["v", "u"]], y[250:][["b", "a"]])]
+    result = jaxkan.fit(new(2, 2), parts, epochs=200, validation=parts[1])
+    assert result.model.feature_names == ("u", "v") and result.history["validation_loss"][-1] < 1e-3
+
+
+def test_a_loss_that_is_written_for_flat_targets_gets_them():
+    result = jaxkan.fit(new(2, 1), TEST, TEST[:, 0], loss=lambda out, y: jnp.mean((out[:, 0] - y) ** 2))
+    assert r2(result.model, TEST, TEST[:, 0]) > 0.999
+
+
+def test_the_additive_baseline_is_not_thrown_by_idle_heavy_columns():
+    x = np.c_[table(540), RNG(1).lognormal(0, 2.5, (540, 50))]
+    y = np.sin(2 * x[:, 0]) + x[:, 1]
+    model = jaxkan.fit(new(52, 1), x[:40], y[:40] + 0.1 * RNG(2).normal(size=40)).model
+    assert r2(model, x[40:], y[40:]) > 0.8
+
+
 def test_two_columns_are_found_among_more_than_there_are_rows():
     x = table(600, 400)
     y = np.sin(3 * x[:, 0]) + x[:, 1] ** 2

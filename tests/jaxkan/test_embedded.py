@@ -114,6 +114,13 @@ def test_an_input_that_hardly_varies_keeps_room():
     assert_on(1e3 * layer.knots[...], X)
 
 
+def test_without_a_refit_a_new_model_starts_at_unit_size_on_large_inputs():
+    # An input of this size is also one that JAX would copy on another thread, were it given to a callback.
+    model, x = jaxkan.KAN([3, 4, 4, 1], rngs=nnx.Rngs(0)), 1000 * np.tile(X, (60, 1))
+    jaxkan.update_grids(model, x, refit=False)
+    assert 0.01 < abs(model(x)).max() < 10 and not jaxkan.outside_grid(model, x).any()
+
+
 def test_a_call_that_cannot_work_says_why_and_changes_nothing():
     layer = jaxkan.KANLayer(3, 1, rngs=nnx.Rngs(0))
     for call, message in {

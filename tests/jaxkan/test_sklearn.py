@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import jaxkan
-from jaxkan._estimators import warps
+from jaxkan._estimators import jumps, warps
 from jaxkan.sklearn import KANClassifier, KANRegressor
 
 
@@ -159,6 +159,23 @@ def test_the_rewritten_first_layer_is_the_warp_and_then_the_layer():
     np.testing.assert_allclose(
         warps.on_raw_columns(model, found)(new), model(warps.warped(new, found)), rtol=1e-3, atol=5e-3
     )
+
+
+def test_thresholds_are_found_and_built_into_the_model():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1600, 2))
+    y = 2 * (x[:, 0] > 0.3) + np.sin(x[:, 1]) + 0.2 * rng.normal(size=1600)
+    estimator = KANRegressor(restarts=1).fit(x[:600], y[:600])
+    assert np.diff(estimator.predict([[0.25, 0], [0.35, 0]]))[0] == pytest.approx(2, abs=0.2)
+    assert not jumps.find_jumps(x, rng.standard_t(3, (1600, 1)))
+
+
+def test_dates_and_levels_mean_the_same_however_they_are_stored():
+    levels = np.random.default_rng(0).integers(20, size=400)
+    frame = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=400, unit="s"), "shop": levels})
+    y = np.sin(np.arange(400) / 60) + 2 * np.sin(7 * levels)
+    estimator = KANRegressor((), categorical_features=["shop"]).fit(frame, np.append(-9999, y[1:]))
+    assert estimator.score(frame.astype({"day": "datetime64[ns]", "shop": str}), y) > 0.95
 
 
 def test_huber_and_a_loss_of_ones_own():
