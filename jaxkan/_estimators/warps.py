@@ -90,15 +90,15 @@ def on_raw_columns(model: KAN, warps: dict[int, Warp]) -> KAN:
     # The first and the last piece lie on the tangents, which the broken line then follows too.
     low, high = layer.knots[:, 0], layer.knots[:, -1]
     room = (high - low) / (count - 3)
-    seen = np.linspace(low - room, high + room, count, axis=1)
-    knots, scaling, base = seen.copy(), layer.scaling.copy(), layer.live_weight[..., -1:].copy()
+    z = np.linspace(low - room, high + room, count, axis=1)
+    knots, scaling, base = z.copy(), layer.scaling.copy(), layer.live_weight[..., -1:].copy()
     for number, column in enumerate(network.columns or range(network.in_features)):
         if column in warps:
             (center, gain), knots[number] = scaling[:, number], _corners(warps[column], count, dtype)
-            seen[number] = (warps[column](knots[number]) - center) * gain
+            z[number] = (warps[column](knots[number]) - center) * gain
             scaling[:, number], base[:, number] = (0, 1), 0
     # The coefficients of a spline of degree 1 are its values at the knots.
-    splines = layer.edge_values(seen) - base * layer.features(seen)[:, -1]
+    splines = layer.edge_values(z) - base * layer.features(z)[:, -1]
     settings = Settings(1, layer.settings.base)
     layer = layer.replace(
         weight=np.concatenate([splines, base], -1), knots=knots, scaling=scaling, settings=settings
