@@ -41,7 +41,7 @@ class Draw(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--first", type=int, default=10_000, help="the first seed (default: %(default)s)")
+    parser.add_argument("--first", type=int, default=20_000, help="the first seed (default: %(default)s)")
     parser.add_argument("--draws", type=int, default=200, help="(default: %(default)s)")
 
 
