@@ -185,7 +185,7 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
             "Model",
             f"The estimate is the probability of entanglement within the {guess['family']} family, "
             "not a proof. It is withheld where inputs are missing or the data lies "
-            f"more than {guess['threshold']:g} outside it.",
+            f"more than {guess['threshold']:g} outside it, and where it would call a product state entangled.",
         )
     if assumed := dict.fromkeys(one for verdict in verdicts for one in verdict.assumptions):
         _paragraph("Assumed", "; ".join(assumed) + ".")
