@@ -184,8 +184,8 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
         _paragraph(
             "Model",
             f"The estimate is the probability of entanglement within the {guess['family']} family, "
-            "not a proof. It is withheld where inputs are missing or the data lies "
-            f"more than {guess['threshold']:g} outside it, and where it would call a product state entangled.",
+            "not a proof. It is withheld where inputs are missing or the data lies more than "
+            f"{guess['threshold']:g} outside it, and where it would call a product state entangled.",
         )
     if assumed := dict.fromkeys(one for verdict in verdicts for one in verdict.assumptions):
         _paragraph("Assumed", "; ".join(assumed) + ".")

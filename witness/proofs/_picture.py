@@ -72,7 +72,7 @@ def _plain(axes: Axes) -> None:
 
 def _one(figure: Figure, verdict: Verdict) -> None:
     figure.suptitle(textwrap.fill(f"{verdict.status.capitalize()}: {verdict.reason}", 100), fontsize=10)
-    top, bottom = figure.subfigures(2, height_ratios=(1, 1.15))
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=(1, 1.15))[:, 0]
     _values(top.subplots(), verdict)
     if verdict.state is None:
         _figures(bottom, verdict)
