@@ -177,7 +177,7 @@ class _Estimator(BaseEstimator):
 
         with jax.enable_x64(wide):
             hidden, values = (
-                None if automatic else tuple(self.hidden),
+                None if isinstance(self.hidden, str) else tuple(self.hidden),
                 columns if measure.regression else None,
             )
             design = choose(trial, hidden, bool(warps), x, values, weight, outputs, seed)

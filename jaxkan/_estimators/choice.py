@@ -103,7 +103,7 @@ def choose(
     # for prices, a hidden layer overfits the largest rows, and differently in every run.
     stops = values is not None and len(x) >= _FEWEST_TO_STOP
     designs = [first]
-    for number, layer in enumerate(_hidden_layers(*x.shape, outputs) if hidden is None else []):
+    for number, layer in enumerate(_hidden_layers(len(x), x.shape[1], outputs) if hidden is None else []):
         noisy = number > 0 and not is_exact(best(designs))
         designs.append(Design(layer, first.warped, stops and not number, noisy))
     chosen = functools.reduce(lambda safe, other: better(safe, [other]), designs)

@@ -108,8 +108,8 @@ def _codes(cells: np.ndarray, levels: list[Any]) -> np.ndarray:
     def number(cell: Any) -> Any:
         return float(cell) if isinstance(cell, str) and _is_number(cell) else cell
 
-    codes = {key(level): code for key in (number, lambda same: same) for code, level in enumerate(levels)}
-    codes = codes | {None: np.nan}
+    codes: dict[Any, float] = {number(level): code for code, level in enumerate(levels)}
+    codes |= {level: code for code, level in enumerate(levels)} | {None: np.nan}
     return np.array([codes[cell] if cell in codes else codes.get(number(cell), -1) for cell in cells], float)
 
 

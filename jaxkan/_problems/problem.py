@@ -27,7 +27,8 @@ class Measure(NamedTuple):
     price: float = 0.0  # the penalties that count when networks are compared
     # From a point and its inverse Hessian, how many times larger squared residuals are on rows left out.
     inflation: Callable[[np.ndarray, np.ndarray], float] | None = None
-    count: float | None = None  # of independent residuals, where their sizes correct the problem's own count
+    # The number of independent residuals, where their sizes correct the problem's own `count`.
+    effective_count: float | None = None
 
 
 class Layout:

@@ -108,7 +108,7 @@ class _Objective(Linearization):
     def measure(self, point: np.ndarray) -> Measure:
         found = self._problem.measure(self.unpack(point), outputs := self.outputs(point), self._problem.rows)
         inflation = self.inflation if (found.scatter or 0) > _NOISY else None
-        return found._replace(inflation=inflation, count=self._problem.count_at(outputs))
+        return found._replace(inflation=inflation, effective_count=self._problem.count_at(outputs))
 
     def extras(self, point: np.ndarray) -> None:
         """A table has no unknowns of its own."""

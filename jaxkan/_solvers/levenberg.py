@@ -134,7 +134,7 @@ class Levenberg:
                 geometry=getattr(objective, "geometry", None),
             )
             measure = objective.measure(found.point)
-            count = measure.count or problem.count
+            count = measure.effective_count or problem.count
             used, left = penalized.freedom(measure, count) if np.isfinite(count) else (0.0, 1.0)
         state = state._replace(damping=min(max(found.damping, 1e-14), 1e-2))
         if measure.scatter is None or not np.isfinite(count):  # Akaike's criterion
