@@ -45,7 +45,7 @@ compile-check: .venv-cuda/.ready
 	touch $@
 
 gpu-wheels:
-	$(PYTHON) -m benchmarks setup --download $(WHEELS)
+	$(PYTHON) -m benchmarks setup torch srigas --download $(WHEELS)
 
 # Offline, with the packages that $(PYTHON) has. DEVICE=cpu rehearses it. A failed test does not stop the timing.
 gpu: export JAXKAN_BENCH = .bench/$(DEVICE)
@@ -53,7 +53,7 @@ gpu: export JAX_PLATFORMS = $(if $(filter gpu,$(DEVICE)),cuda$(COMMA))cpu
 gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 gpu:
 	$(PYTHON) -c "import jax; print(jax.__version__, jax.devices())"
-	-$(PYTHON) -m benchmarks setup --system-site-packages --wheels $(WHEELS)
+	-$(PYTHON) -m benchmarks setup torch srigas --system-site-packages --wheels $(WHEELS)
 	timeout 240 $(PYTHON) -m pytest -n auto --maxprocesses 12 $(NUMERICAL_TESTS); passed=$$?; \
 	$(PYTHON) -m benchmarks gpu --device $(DEVICE) --out $(or $(OUT),results) && exit $$passed
 

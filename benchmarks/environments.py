@@ -15,7 +15,11 @@ from benchmarks import ROOT, require_known
 HOME = Path(os.environ.get("JAXKAN_BENCH", ROOT / ".bench")).absolute()
 
 # pykan and inkan share one environment, as torch is large.
-PEERS = {"torch": ("pykan==0.2.8", "inkan==0.5.2"), "srigas": ("jaxkan==0.3.7",)}
+PEERS = {
+    "torch": ("pykan==0.2.8", "inkan==0.5.2"),
+    "srigas": ("jaxkan==0.3.7",),
+    "operon": ("pyoperon==0.6.2",),
+}
 # srigas's wheel caps the version of Python, but is pure Python and runs on later ones.
 _ALONE = "--no-deps", "--ignore-requires-python"
 # pykan's wheel declares no dependencies.
@@ -60,7 +64,8 @@ def setup(args: argparse.Namespace) -> int:
             Path(packages, "outer.pth").write_text("\n".join(site.getsitepackages()), encoding="utf-8")
             wanted = [*_ALONE, *PEERS[name]]
         else:
-            wanted = [*PEERS[name], *([args.torch, *_PYKAN_NEEDS] if name == "torch" else _our_jax())]
+            needs = {"torch": [args.torch, *_PYKAN_NEEDS], "srigas": _our_jax()}
+            wanted = [*PEERS[name], *needs.get(name, [])]
         pip = [interpreter(name), "-m", "pip", "install", "--quiet", *source]
         if subprocess.run([*pip, *wanted], check=False).returncode:
             failed.append(name)

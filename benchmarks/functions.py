@@ -1,4 +1,4 @@
-"""The target functions of the accuracy, recovery and symbolic suites.
+"""The target functions of the accuracy and symbolic suites.
 
 The accuracy functions are from the toy, special-function and Feynman sets of Liu et al., "KAN:
 Kolmogorov-Arnold Networks" (2024). The ranges and network shapes are this project's.
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy import arcsin, cos, exp, log, pi, sin, sqrt, tanh
+from numpy import arcsin, cos, exp, pi, sin, sqrt
 from scipy import special
 
 ROWS = 1000
@@ -25,16 +25,16 @@ class Function:
     widths: tuple[int, ...]
     ranges: Sequence[tuple[float, float]] = (UNIT,)
 
-    def sample(self, rng: np.random.Generator, widen: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
-        """Uniform inputs (ROWS, in) from the ranges widened about their centres, and outputs (ROWS, 1)."""
+    def sample(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Uniform inputs (ROWS, in) from the ranges, and outputs (ROWS, 1)."""
         low, high = np.transpose(self.ranges)
-        x = (low + high) / 2 + widen * (high - low) / 2 * rng.uniform(-1, 1, (ROWS, self.widths[0]))
+        x = (low + high) / 2 + (high - low) / 2 * rng.uniform(-1, 1, (ROWS, self.widths[0]))
         return x, self.evaluate(*x.T)[:, None]
 
-    def problem(self, seed: int, widen_test: float = 1.0) -> dict[str, object]:
+    def problem(self, seed: int) -> dict[str, object]:
         """The arguments that both libraries' workflows get."""
         rng = np.random.default_rng(seed)
-        (x, y), (x_test, y_test) = self.sample(rng), self.sample(rng, widen_test)
+        (x, y), (x_test, y_test) = self.sample(rng), self.sample(rng)
         return {"widths": self.widths, "x": x, "y": y, "x_test": x_test, "y_test": y_test, "seed": seed}
 
     def describe(self) -> tuple[str, str, str, str]:
@@ -76,21 +76,6 @@ HELD_OUT = (
              lambda n, a: n / (exp(a) + exp(-a)), (2, 2, 1), [(0.5, 2), (-2, 2)]),
     Function("III.17.37", "b (1 + a cos(t))",
              lambda a, b, t: b * (1 + a * cos(t)), (3, 3, 2, 1), [(0.1, 0.9), (0.5, 2), (0, 2 * pi)]),
-)
-
-# Each is defined, and smooth, on its ranges widened by a half.
-RECOVERY = (
-    Function("exp-sin", "exp(sin(pi x) + y^2)", lambda x, y: exp(sin(pi * x) + y**2), (2, 5, 1)),
-    Function("sin-plus-square", "sin(pi x) + y^2", lambda x, y: sin(pi * x) + y**2, (2, 5, 1)),
-    Function("radius", "sqrt(1 + x^2 + y^2)", lambda x, y: sqrt(1 + x**2 + y**2), (2, 5, 1), [(-2, 2)]),
-    Function("bell", "exp(-x^2 - 2 y^2)", lambda x, y: exp(-x**2 - 2 * y**2), (2, 5, 1)),
-    Function("ripple", "sin(2 x^2 + 2 y^2)", lambda x, y: sin(2 * x**2 + 2 * y**2), (2, 5, 1)),
-    Function("log-sum", "log(2 + x^2 + sin(2 y))", lambda x, y: log(2 + x**2 + sin(2 * y)), (2, 5, 1)),
-    Function("tanh-cubic", "tanh(x^3 + y)", lambda x, y: tanh(x**3 + y), (2, 5, 1)),
-    Function("squared-sum", "(sin(2 x) + exp(y))^2", lambda x, y: (sin(2 * x) + exp(y)) ** 2, (2, 5, 1)),
-    Function("sin-exp", "sin(2 x + exp(y))", lambda x, y: sin(2 * x + exp(y)), (2, 5, 1)),
-    Function("three-inputs", "exp((sin(pi x) + y^2 - z) / 2)",
-             lambda x, y, z: exp((sin(pi * x) + y**2 - z) / 2), (3, 5, 1)),
 )
 
 SYMBOLIC = (

@@ -1,5 +1,7 @@
 """Fast B-spline Kolmogorov-Arnold networks in JAX and Flax."""
 
+from jaxkan._discovery.discover import discover
+from jaxkan._discovery.result import Discovery
 from jaxkan._equations.conditions import Condition
 from jaxkan._equations.solve import solve
 from jaxkan._fit.fit import fit, fit_many
@@ -30,6 +32,7 @@ __all__ = [
     "Candidate",
     "Condition",
     "Constant",
+    "Discovery",
     "EdgeSpline",
     "FitResult",
     "Formula",
@@ -41,6 +44,7 @@ __all__ = [
     "Recipe",
     "attribute",
     "candidates",
+    "discover",
     "fit",
     "fit_many",
     "fix_edge",

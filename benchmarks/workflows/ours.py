@@ -31,23 +31,12 @@ def regress(
         return {"rmse": rmse(jaxkan.predict(model, x_test), y_test), "seconds": seconds}
 
 
-def find_formula(widths: Sequence[int], x: np.ndarray, y: np.ndarray, seed: int) -> tuple[Any, Any]:
-    """The documented steps from data to a formula. Returns the expression and its symbols."""
-    model = jaxkan.KAN(list(widths), param_dtype=jnp.float64, rngs=nnx.Rngs(seed))
-    model = jaxkan.fit(model, x, y, sparsity=1e-3, seed=seed).model
-    model = jaxkan.prune(model, x)
-    model = jaxkan.fit(model, x, y, grids=(5, 10), seed=seed).model
-    formula = jaxkan.to_formula(model, x, y, library=tuple(LIBRARY))
-    return formula.expressions[0], formula.symbols
-
-
-def recover(x_test: np.ndarray, y_test: np.ndarray, **problem: Any) -> dict[str, Any]:
-    with jax.enable_x64():
-        start = time.perf_counter()
-        expression, symbols = find_formula(**problem)
-        seconds = time.perf_counter() - start
-    error = formula_rmse(expression, symbols, x_test, y_test)
-    return {"rmse": error, "seconds": seconds, "formula": str(expression)}
+def discover(x: np.ndarray, y: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+    start, cpu_start = time.perf_counter(), time.process_time()
+    found = jaxkan.discover(x, y, names)
+    times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
+    best = found.best
+    return {"expression": best.expressions[0], "formula": str(best), "is_law": found.is_law, **times}
 
 
 def snap(

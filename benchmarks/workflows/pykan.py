@@ -35,12 +35,6 @@ def _look_at(model: Any, data: dict[str, Any]) -> Any:
     return model
 
 
-def _quietly(model: Any) -> Any:
-    """`refine` and `prune` return models that save checkpoints, whatever their parent did."""
-    model.auto_save = False
-    return model
-
-
 def _predict(model: Any, x: np.ndarray) -> np.ndarray:
     with torch.no_grad():
         return model(torch.as_tensor(x)).numpy()
@@ -67,34 +61,6 @@ def regress(
         errors.append(rmse(_predict(model, x_test), y_test))
     best = min((error for error in errors if np.isfinite(error)), default=np.inf)
     return {"rmse": errors[-1], "seconds": seconds, "best_rmse": best, "rmse_by_grid": errors}
-
-
-def find_formula(widths: Sequence[int], x: np.ndarray, y: np.ndarray, seed: int) -> tuple[Any, Any]:
-    """The steps of pykan's introductory tutorial. Returns the expression and its symbols."""
-    data = _dataset(x, y)
-    model = _new(widths, 3, seed)
-    # `prune` writes a checkpoint there, whatever the model's settings.
-    Path("model").mkdir(exist_ok=True)
-    model.fit(data, opt="LBFGS", steps=50, lamb=0.001)
-    model = _quietly(_look_at(model, data).prune())
-    model.fit(data, opt="LBFGS", steps=50)
-    model = _quietly(_look_at(model, data).refine(10))
-    model.fit(data, opt="LBFGS", steps=50)
-    _look_at(model, data).auto_symbolic(lib=list(LIBRARY.values()))
-    model.fit(data, opt="LBFGS", steps=50, update_grid=False)
-    expressions, symbols = model.symbolic_formula()
-    return expressions[0], symbols
-
-
-def recover(x_test: np.ndarray, y_test: np.ndarray, **problem: Any) -> dict[str, Any]:
-    start = time.perf_counter()
-    expression, symbols = find_formula(**problem)
-    seconds = time.perf_counter() - start
-    return {
-        "rmse": formula_rmse(expression, symbols, x_test, y_test),
-        "seconds": seconds,
-        "formula": str(expression),
-    }
 
 
 def snap(

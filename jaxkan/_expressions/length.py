@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxkan._expressions.tree import Base, Call, Factor, Number, Sum, Term
 
-COLUMN, ADDITION, BRACKETS = 2.0, 1.5, 0.5
+COLUMN, ADDITION, BRACKETS, CALL = 2.0, 1.5, 0.5, 1.0
 FREE = 8.0
 """A fitted constant: about three digits and a decimal point."""
 
@@ -53,12 +53,12 @@ def _integer_length(n: int) -> float:
 @functools.cache
 def coefficients() -> Table:
     """The small fractions, and their multiples of pi, of its square and of sqrt(2 pi), or the inverses."""
-    units = [(0, 1, 0.0), (1, 1, 3.0), (-1, 1, 3.5), (2, 1, 5.0), (-2, 1, 5.0), (0.5, 2, 6.0), (-0.5, 2, 6.0)]
+    units = [(0, 1, 0.0), (1, 1, 4.5), (-1, 1, 5.0), (2, 1, 7.0), (-2, 1, 7.0), (0.5, 2, 7.0), (-0.5, 2, 7.0)]
     integers = {n: _integer_length(n) for n in (*range(1, 13), 16, 32)}
     return _table(
         [
             # Pi mostly comes doubled or quadrupled, so factors of two are cheap beside it.
-            Exact(p, q, order, under, price + a + b - (1.5 if order and p * q % 2 == 0 else 0))
+            Exact(p, q, order, under, price + a + b - (1.5 if order and p * q in (2, 4, 8) else 0))
             for order, under, price in units
             for p, a in integers.items()
             for q, b in integers.items()
@@ -103,7 +103,7 @@ def length(base: Base) -> float:
     if isinstance(base, int):
         return COLUMN
     if isinstance(base, Call):
-        return base.function.complexity + length(base.argument)
+        return CALL + base.function.complexity + length(base.argument)
     return BRACKETS + ADDITION * max(len(base.terms) - 1, 0) + sum(map(term_length, base.terms))
 
 

@@ -20,6 +20,11 @@ class Sample(NamedTuple):
     y: np.ndarray
     weight: np.ndarray
 
+    @property
+    def positive(self) -> frozenset[int]:
+        """The columns that are positive on every row."""
+        return frozenset(np.flatnonzero(self.x.min(1) > 0).tolist())
+
     def pick(self, rows: np.ndarray | slice) -> "Sample":
         return Sample(np.ascontiguousarray(self.x[:, rows]), self.y[rows], self.weight[rows])
 

@@ -36,16 +36,12 @@ def _freed(term: Term) -> Term:
     return Term(free(term.coefficient.value), term.factors)
 
 
-def _without(term: Term, n: int) -> Term:
-    return Term(term.coefficient, term.factors[:n] + term.factors[n + 1 :])
-
-
 def _regrouped(inner: Sum) -> Iterator[Sum]:
     """With two terms in a bracket, so that they can share factors or a coefficient, or make a square."""
     for (i, first), (j, second) in itertools.permutations(enumerate(inner.terms), 2):
         rest = [term for n, term in enumerate(inner.terms) if n not in (i, j)]
         ratio = second.coefficient.value / first.coefficient.value
-        if i < j and (first.coefficient.free or second.coefficient.free):
+        if i < j:
             # The exact ratios that are worth a refit are those of small integers.
             near = [r for r in (1, 2, 0.5, 3, 1 / 3) if abs(abs(ratio) / r - 1) < 0.1]
             shared = [f for f in first.factors if any(f.base == g.base for g in second.factors)]
@@ -66,11 +62,13 @@ def _regrouped(inner: Sum) -> Iterator[Sum]:
 
 
 def _expanded(term: Term) -> Iterator[tuple[Term, ...]]:
-    """With one bracket multiplied out."""
+    """With one bracket, or the square of one, multiplied out."""
     for n, (base, power) in enumerate(term.factors):
-        if isinstance(base, Sum) and power == ONE:
-            outer = _without(term, n)
-            yield tuple(_freed(outer.times(*t.factors).scaled(t.coefficient)) for t in base.terms)
+        if isinstance(base, Sum) and power in (ONE, Number(2.0)):
+            parts = [term.without(n)]
+            for _ in range(int(power.value)):
+                parts = [part.times(*t.factors).scaled(t.coefficient) for part in parts for t in base.terms]
+            yield tuple(map(_freed, parts))
 
 
 def _common_denominator(inner: Sum) -> Iterator[Sum]:
@@ -80,12 +78,13 @@ def _common_denominator(inner: Sum) -> Iterator[Sum]:
             if isinstance(base, Sum) and power == Number(-1.0) and len(inner.terms) > 1:
                 others = inner.terms[:t] + inner.terms[t + 1 :]
                 above = [o.times(*b.factors).scaled(b.coefficient) for o in others for b in base.terms]
-                numerator = Sum(tuple(map(_freed, [*above, _without(term, n)])))
+                numerator = Sum(tuple(map(_freed, [*above, term.without(n)])))
                 yield total(alone(numerator).times(Factor(base, power)))
 
 
 def equivalents(tree: Sum) -> Iterator[Sum]:
     """Trees with the same values, or nearly, whose constants may round where this one's do not."""
+    yield map_terms(tree, _freed)
     for path, inner in sums(tree):
         if len(inner.terms) <= _MOST_TERMS:
             for other in itertools.chain(_regrouped(inner), _common_denominator(inner)):
@@ -96,7 +95,7 @@ def equivalents(tree: Sum) -> Iterator[Sum]:
 
 
 def reductions(tree: Sum, judge: Judge) -> Iterator[Sum]:
-    """Trees with one term less, or with a factor replaced by its mean."""
+    """Trees with one term less, a factor replaced by its mean, or a call by its argument."""
     for path, inner in sums(tree):
         for t, term in enumerate(inner.terms):
             if len(inner.terms) > 1:
@@ -104,7 +103,10 @@ def reductions(tree: Sum, judge: Judge) -> Iterator[Sum]:
             for n, factor in enumerate(term.factors):
                 if not isinstance(factor.base, int):
                     mean = float(evaluate(total(Term(ONE, (factor,))), judge.sample.x).mean())
-                    yield with_term(tree, (*path, t), _without(term, n).scaled(free(mean)))
+                    yield with_term(tree, (*path, t), term.without(n).scaled(free(mean)))
+                if isinstance(factor.base, Call):
+                    bare = term.without(n).times(Factor(factor.base.argument, factor.power))
+                    yield with_term(tree, (*path, t), _freed(bare))
 
 
 def shortened(fitted: Fitted, judge: Judge, work: float = math.inf) -> Fitted:
@@ -131,7 +133,7 @@ def shortened(fitted: Fitted, judge: Judge, work: float = math.inf) -> Fitted:
 
 
 def as_written(tree: Sum, positive: Container[int]) -> Sum:
-    """The same formula as a person writes it: `s / (s + 1.9)` for `1 / (1 + 1.9 / s)`, and phases in sines."""
+    """The same formula as a person writes it: `s / (s + 2)` for `1 / (1 + 2 / s)`, and phases in sines."""
 
     def is_reciprocal(term: Term) -> bool:
         return bool(term.factors) and all(

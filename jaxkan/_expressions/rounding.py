@@ -9,11 +9,16 @@ import numpy as np
 
 from jaxkan._expressions import length as lengths
 from jaxkan._expressions.refit import Fitted, Sample, refit, sensitivity
-from jaxkan._expressions.simplify import simplify
+from jaxkan._expressions.simplify import count_free, simplify
 from jaxkan._expressions.tree import Number, Slot, Sum, slots, with_numbers
 
 # A constant of unknown size is spread over about four orders of magnitude, or 10 in its logarithm.
 _LOG_RANGE = 10.0
+# Even a constant that is barely determined costs this many nats, so that it is never worth adding.
+_FEWEST_DIGITS = 5.0
+# `length` prices the symbols that are written, but not each choice to write none: no coefficient, no
+# power, no further factor. Those add about this share, which matters when thousands of trees compete.
+_UNPRICED = 0.35
 # How often `Judge.rounded` refits in vain before it gives up.
 _FAILURES = 3
 
@@ -22,6 +27,12 @@ class _Option(NamedTuple):
     gain: float
     slot: int
     value: float
+
+
+def _digits(slot: Slot, size: float, error: float) -> float:
+    """The nats that it takes to write a constant to within its standard error."""
+    size = max(size, error, slot.factor is not None)
+    return math.log(_LOG_RANGE * size / (math.sqrt(2 * math.pi) * error + 1e-300))
 
 
 @dataclasses.dataclass
@@ -47,6 +58,22 @@ class Judge:
     def score(self, fitted: Fitted) -> float:
         return self.evidence / 2 * math.log(fitted.loss + self.floor) + lengths.length(fitted.tree)
 
+    def refined_score(self, fitted: Fitted) -> float:
+        """The score with each free constant paying for its own digits, as in Laplace's approximation.
+
+        At one price for all, a formula whose rough constants happen to be fractions would beat the law,
+        and on few rows a formula could buy a close fit with precise constants.
+        """
+        symbols = lengths.length(fitted.tree) - lengths.FREE * count_free(fitted.tree)
+        variance, score = fitted.loss + self.floor, self.score(fitted) + _UNPRICED * symbols
+        for slot, spread in zip(
+            slots(fitted.tree), sensitivity(fitted.tree, self.sample).diagonal(), strict=True
+        ):
+            if 0 < spread * variance < math.inf:
+                digits = _digits(slot, abs(slot.number.value), math.sqrt(spread * variance))
+                score += max(digits, _FEWEST_DIGITS) - lengths.FREE
+        return score
+
     def fit(self, tree: Sum, steps: int = 30, tolerance: float = 1e-3) -> Fitted:
         """The tree refitted, in its normal form."""
         found = refit(tree, self.sample, steps, tolerance)
@@ -66,7 +93,7 @@ class Judge:
         table = lengths.powers() if power else lengths.coefficients()
         error = math.sqrt(spread * squares / self.evidence)
         # A roughly known constant is short to write, and lies near some fraction or other by chance.
-        digits = math.log(_LOG_RANGE * max(size, error, power) / (math.sqrt(2 * math.pi) * error))
+        digits = _digits(slot, size, error)
         rise = self.evidence / 2 * np.log1p((table.values - size) ** 2 / (spread * squares))
         gains = (
             np.minimum(digits - table.lengths, lengths.FREE - np.minimum(table.lengths, lengths.FREE - 0.5))
@@ -79,7 +106,7 @@ class Judge:
             else lengths.term_length(slot.term) + lengths.ADDITION
         )
         at_zero = saved - self.evidence / 2 * math.log1p(size**2 / (spread * squares))
-        if at_zero > gains[best]:
+        if at_zero > gains[best] and not slot.only:
             return _Option(at_zero, n, 0.0)
         return _Option(float(gains[best]), n, math.copysign(table.values[best], value))
 
@@ -93,7 +120,8 @@ class Judge:
         self.work += 200 + len(found) ** 2 * 8 + lengths.length(fitted.tree) * rows / 500
         values = np.array([slot.number.value for slot in found])
         matrix, squares = sensitivity(fitted.tree, self.sample), (fitted.loss + self.floor) * rows
-        loose, steps = np.ones(len(found), bool), []
+        loose = np.ones(len(found), bool)
+        steps: list[tuple[_Option, Sum]] = []
         while True:
             options = [
                 self._option(n, found[n], values[n], matrix[n, n], squares)

@@ -25,10 +25,11 @@ from jaxkan._expressions.tree import (
     product_outline,
     slots,
 )
-from jaxkan._model.functions import FUNCTIONS
+from jaxkan._model.functions import FUNCTIONS, Function
 
 _ODD = {SIN, *(FUNCTIONS[name] for name in ("tan", "tanh", "arctan", "arcsin", "arctanh", "sign"))}
-_EVEN = {COS, FUNCTIONS["abs"]}
+_ABS = FUNCTIONS["abs"]
+_EVEN = {COS, _ABS}
 # A constant leaves an exponential only if the coefficient stays within 13 orders of magnitude.
 _LARGEST_SHIFT = 30.0
 
@@ -43,7 +44,7 @@ def is_positive(base: Base, positive: Container[int]) -> bool:
 
 
 def _is_whole(number: Number) -> bool:
-    return not number.free and number.value.is_integer()
+    return not number.free and number.value % 1 == 0
 
 
 def _raised(number: Number, power: Number) -> Number:
@@ -66,6 +67,11 @@ def _call(call: Call, positive: Container[int]) -> Term:
             coefficient, rest = Number(math.exp(shift.value), shift.free), [t for t in rest if t.factors]
         powers = [Factor(b.argument, c) for c, ((b, _),) in logs if isinstance(b, Call)]
         return Term(coefficient, (*powers, *([Factor(Call(EXP, Sum(tuple(rest))))] if rest else [])))
+    if function is _ABS and len(argument.terms) == 1:
+        ((size, factors),) = argument.terms
+        stay = tuple(f for f in factors if not is_positive(f.base, positive))
+        kept = (Factor(Call(_ABS, Sum((Term(ONE, stay),)))),) if stay else ()
+        return Term(Number(abs(size.value), size.free), tuple(f for f in factors if f not in stay) + kept)
     if (function in _ODD or function in _EVEN) and varying.terms[0].coefficient.value < 0:
         argument, varying, shift = (
             argument.scaled(MINUS_ONE),
@@ -83,8 +89,12 @@ def _call(call: Call, positive: Container[int]) -> Term:
     return alone(Call(function, argument), ONE, coefficient)
 
 
+def is_call(base: Base, function: Function) -> bool:
+    return isinstance(base, Call) and base.function is function
+
+
 def _is_log(factor: Factor) -> bool:
-    return isinstance(factor.base, Call) and factor.base.function is LOG and factor.power == ONE
+    return is_call(factor.base, LOG) and factor.power == ONE
 
 
 def pivot(inner: Sum) -> Term:
@@ -103,8 +113,15 @@ def _bracket(inner: Sum, power: Number, positive: Container[int]) -> Term:
         ((coefficient, factors),) = inner.terms
         # Under a root, a factor of unknown sign stays: the root of x**2 is not x.
         stay = tuple(f for f in factors if not (whole or is_positive(f.base, positive)))
-        if len(stay) == 1 and coefficient.value > 0 and stay[0].power.value % 2:
-            stay = ()
+        if len(stay) == 1 and (coefficient.value > 0 or stay[0].power.value % 2 == 1):
+            # One such factor can leave if it takes the sign with it, or as its size if its power is even.
+            ((base, own),) = stay
+            if coefficient.value < 0 and isinstance(base, Sum) and len(base.terms) > 1:
+                base, coefficient = base.scaled(MINUS_ONE), coefficient.times(MINUS_ONE)
+            elif own.value % 2 == 0 and not is_call(base, _ABS):
+                base = Call(_ABS, Sum(_opened(alone(base))))
+            if coefficient.value > 0:
+                factors, stay = tuple(Factor(base, own) if f in stay else f for f in factors), ()
         sign = Number(math.copysign(1, coefficient.value)) if stay else ONE
         leave = tuple(Factor(f.base, f.power.times(power)) for f in factors if f not in stay)
         kept = (Factor(Sum((Term(sign, stay),)), power),) if stay else ()
@@ -171,7 +188,8 @@ def _shortest_shift(term: Term, positive: Container[int]) -> Term | None:
 
 
 def _term(term: Term, positive: Container[int]) -> Term:
-    coefficient, factors, exponent, again = term.coefficient, [], [], False
+    coefficient, factors, again = term.coefficient, [], False
+    exponent: list[Term] = []
     for base, power in term.factors:
         if isinstance(base, int):
             factors.append(Factor(base, power))

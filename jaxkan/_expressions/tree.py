@@ -54,6 +54,10 @@ class Term(NamedTuple):
     def times(self, *factors: Factor) -> "Term":
         return Term(self.coefficient, self.factors + factors)
 
+    def without(self, n: int) -> "Term":
+        """Less its factor number n."""
+        return Term(self.coefficient, self.factors[:n] + self.factors[n + 1 :])
+
     def scaled(self, number: Number) -> "Term":
         return Term(self.coefficient.times(number), self.factors)
 
@@ -142,13 +146,14 @@ class Slot(NamedTuple):
     number: Number
     term: Term
     factor: Factor | None
+    only: bool = False  # whether it is the coefficient of a sum's only term
 
 
 def slots(tree: Sum) -> Iterator[Slot]:
     """The free constants, in the order of the vector of constants."""
     for term in tree.terms:
         if term.coefficient.free:
-            yield Slot(term.coefficient, term, None)
+            yield Slot(term.coefficient, term, None, len(tree.terms) == 1)
         for factor in term.factors:
             if (inner := inside(factor.base)) is not None:
                 yield from slots(inner)

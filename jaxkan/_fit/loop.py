@@ -4,9 +4,8 @@ import contextlib
 import dataclasses
 import math
 import signal
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jax.sharding import Mesh
@@ -15,6 +14,7 @@ from jaxkan import _sharding
 from jaxkan._fit.result import Check
 from jaxkan._model.network import Network
 from jaxkan._problems.problem import Problem, Round
+from jaxkan._progress import progress_bar
 from jaxkan._solvers.solver import Guess, Report, Solver
 
 
@@ -106,24 +106,6 @@ def play(problem: Problem, solver: Solver, team: Team, round_: Round) -> Team:
 
 
 @contextlib.contextmanager
-def _progress_bar(wanted: bool | None) -> Iterator[Callable[[Snapshot], None]]:
-    """On a terminal only, unless it is asked for."""
-    if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
-        yield lambda at: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    def show(at: Snapshot) -> None:
-        loss = min((run.checks[-1].loss for run in at.runs if run.checks), default=math.nan)
-        bar.update(task, total=at.done and 1, completed=at.done, description=f"Loss {loss:.3e}")
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Training", total=None)
-        yield show
-
-
-@contextlib.contextmanager
 def _deferred(numbers: list[int]) -> Iterator[list[int]]:
     """Note these signals in a list, so that the round can end first. A second Ctrl-C acts at once."""
     caught: list[int] = []
@@ -161,10 +143,11 @@ def drive(
     # A handler for Ctrl-C that the user has set stays in charge.
     signals: list[int] = [signal.SIGINT] * (signal.getsignal(signal.SIGINT) is signal.default_int_handler)
     signals += [signal.SIGTERM] if folder else []
-    with _progress_bar(progress) as show, _deferred(signals) as caught:
+    with progress_bar(progress, "Training") as show, _deferred(signals) as caught:
         try:
             for at in snapshots:
-                show(at)
+                loss = min((run.checks[-1].loss for run in at.runs if run.checks), default=math.nan)
+                show(at.done, f"Loss {loss:.3e}")
                 if _sharding.from_each_host(bool(caught), mesh).any():
                     error = KeyboardInterrupt()
                     break

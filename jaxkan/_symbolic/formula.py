@@ -49,7 +49,7 @@ class Snapped(NamedTuple):
     model: KAN
 
 
-class _Columns(NamedTuple):
+class Columns(NamedTuple):
     in_features: int
     feature_names: tuple[str, ...] | None
 
@@ -119,7 +119,7 @@ class Formula:
         found, wanted = set(_checks.column_names(x) or ()), self._columns
         if found.issuperset(self.names) and not (wanted and found.issuperset(wanted)):
             wanted = self.names
-        rows = _checks.finite("x", _checks.table(_Columns(len(self.names), wanted), x), np.float64)
+        rows = _checks.finite("x", _checks.table(Columns(len(self.names), wanted), x), np.float64)
         outputs = self._forest.on_rows(rows)
         return outputs.reshape(*np.shape(x)[:-1], outputs.shape[1]) if np.ndim(x) > 2 else outputs
 

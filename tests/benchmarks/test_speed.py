@@ -165,7 +165,7 @@ def test_outside_adapters_take_turns_show_failures_and_resume(tmp_path, capsys):
         (["speed", "--python", "pykan=absent/python"], "is no program"),
         (["speed", "--rounds", "0"], "must be positive"),
         (["accuracy", "--cases", "absent"], "there is no absent"),
-        (["setup", "absent"], "Choose from torch, srigas"),
+        (["setup", "absent"], "Choose from torch, srigas, operon"),
     ],
 )
 def test_a_mistaken_command_names_its_cause(argv, message, capsys):

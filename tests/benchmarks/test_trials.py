@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 import pytest
-import sympy
 
 from benchmarks import functions, trials
 from benchmarks.__main__ import main
 from benchmarks.processes import Outcome
 from benchmarks.report import Table, to_json
-from benchmarks.suites import accuracy, recovery, training
+from benchmarks.suites import accuracy, training
 from benchmarks.trials import Results, Trial
-from benchmarks.workflows import formula_rmse
 
 
 @pytest.fixture
@@ -111,26 +109,10 @@ def results(*values):
     return Results(["f"], {("ours", "f", seed): outcome for seed, outcome in enumerate(outcomes)}, 0)
 
 
-def test_a_failed_or_inexact_run_recovers_nothing():
-    assert recovery.share(results({"rmse": 1e-12}, {"rmse": 1e-4}, {"rmse": None}, None), "ours", "f") == 0.25
-
-
 def test_a_fast_run_that_falls_short_does_not_count():
     fast, slow = {"seconds": 1.0, "accuracy": 0.93}, {"seconds": 9.0, "accuracy": 0.94}
     assert training.time_to_target(results(fast, slow, slow), "ours", "f") == 9
     assert training.time_to_target(results(fast, None, slow), "ours", "f") == math.inf
-
-
-@pytest.mark.parametrize("function", functions.RECOVERY, ids=lambda function: function.name)
-def test_the_recovery_rule_accepts_the_stated_formula_and_no_near_miss(function):
-    problem = function.problem(0, recovery.WIDEN)
-    symbols = sympy.symbols("x y z")[: function.widths[0]]
-    stated = sympy.parse_expr(function.text, transformations="all")
-    near = stated.subs(symbols[0], 1.0001 * symbols[0])
-    errors = [
-        formula_rmse(formula, symbols, problem["x_test"], problem["y_test"]) for formula in (stated, near)
-    ]
-    assert errors[0] < 1e-12 < recovery.EXACT < errors[1]
 
 
 def test_accuracy_problems_are_finite_in_range_and_tested_on_new_rows():
