@@ -125,7 +125,7 @@ class Search:
     def add(self, seeds: Iterable[Sum], relax: bool = False) -> None:
         """Fit these trees and keep them. With `relax`, their exact coefficients are fitted afresh."""
         for tree in dict.fromkeys(seeds):
-            self._finish(self._bench.relaxed(simplify(tree, self.judge.positive), False) if relax else tree)
+            self._finish(self._bench.relaxed(simplify(tree, self.judge.positive)) if relax else tree)
 
     def polish(self, work: float) -> None:
         """Round the best three trees afresh on these rows, and shorten them."""
@@ -141,8 +141,9 @@ class Search:
         yield itertools.islice(additions, _BATCH)
         self._keep(shortened(fitted, self.judge, _SHORTENING / 10))
         yield [
+            bench.relaxed(tree, powers=True, columns=True),
+            bench.relaxed(tree, powers=True),
             bench.relaxed(tree),
-            bench.relaxed(tree, False),
             *exchanges(bench, tree, 8),
             *wraps(bench, tree),
         ]
@@ -172,7 +173,7 @@ class Search:
             if found.loss < self.judge.floor:
                 break
             if length(found.tree) < self._plain + 50:
-                self._finish(self._bench.relaxed(found.tree), 15)
+                self._finish(self._bench.relaxed(found.tree, powers=True, columns=True), 15)
 
     def _parent(self) -> _Node | None:
         """The most promising tree within the next allowance of length.

@@ -78,10 +78,11 @@ class Workbench:
             base, free(wanted) if self._takes_any_power(base) else Number(float(round(wanted) or 1))
         )
 
-    def relaxed(self, tree: Sum, powers: bool = True) -> Sum:
+    def relaxed(self, tree: Sum, *, powers: bool = False, columns: bool = False) -> Sum:
         """With every coefficient free, and a constant in each function's argument.
 
-        With `powers`, each term also gets a free power of every factor and positive column that allows one.
+        With `powers`, so is every power that can be. With `columns`, each term also gets a free power of
+        every positive column that it lacks.
         """
 
         def relax(term: Term) -> Term:
@@ -92,7 +93,7 @@ class Workbench:
                 factors.append(
                     Factor(base, free(power.value) if powers and self._takes_any_power(base) else power)
                 )
-            if powers and factors:
+            if columns and factors:
                 factors += [Factor(n, free(0)) for n in self.positive if all(n != f.base for f in factors)]
             return Term(free(term.coefficient.value), tuple(factors))
 
