@@ -9,6 +9,7 @@ from jaxkan._fit.result import FitResult, Interrupted, Recipe
 from jaxkan._inference import outside_grid, predict
 from jaxkan._interop.bspline import EdgeSpline, to_bspline
 from jaxkan._interop.files import load, read_metadata, save
+from jaxkan._interop.onnx_model import to_onnx
 from jaxkan._interop.pykan import from_pykan
 from jaxkan._model.functions import Function
 from jaxkan._model.modules import KAN, Buffer, KANLayer, Knots, unconstrained
@@ -66,6 +67,7 @@ __all__ = [
     "sparsity_penalty",
     "to_bspline",
     "to_formula",
+    "to_onnx",
     "unconstrained",
     "update_grid",
     "update_grids",

@@ -1,1 +1,1 @@
-"""Model files, and the formats of pykan and SciPy."""
+"""Model files, and the formats of pykan, SciPy and ONNX."""

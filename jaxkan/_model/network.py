@@ -124,10 +124,14 @@ class Layer:
             constants=np.array(rows, float) if rows else None,
         )
 
+    @property
+    def term_owners(self) -> np.ndarray:
+        """Whether each term belongs to each sum: (sums, len(terms))."""
+        return np.arange(self.shape.outputs)[:, None] == [term.output for term in self.terms]
+
     def add_terms(self, values: Array) -> Array:
-        """One row per term to one row per sum."""
-        owner = np.arange(self.shape.outputs)[:, None] == [term.output for term in self.terms]
-        return _kernels.contract(owner.astype(values.dtype), values, _kernels.Settings())
+        """Add up the terms' `values` (len(terms), batch) within each sum: (sums, batch)."""
+        return _kernels.contract(self.term_owners.astype(values.dtype), values, _kernels.Settings())
 
     def edge_values(self, z: np.ndarray) -> np.ndarray:
         """Every edge on a few rows, on the host: (sums, in, batch)."""
