@@ -18,8 +18,8 @@ from jax.interpreters import ad, batching, mlir
 Array = Any
 """A NumPy or a JAX array."""
 
-# Hides a function's insides from `scan`, which would hoist a select's constant operands out of the loop at
-# their full broadcast size.
+# Wraps a function so that `lax.scan` treats it as one operation. Otherwise `scan` hoists the constant
+# operands of a select out of the loop, and stores them at their full broadcast size.
 in_one_piece = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
@@ -30,7 +30,7 @@ def namespace(*arrays: Array) -> Any:
 
 @contextlib.contextmanager
 def usual_promotion() -> Iterator[None]:
-    """NumPy's broadcasting and JAX's usual types, for callers who have made their own code stricter."""
+    """A context with JAX's default rank and dtype promotion, in case the caller has made them strict."""
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
         yield
 
@@ -76,7 +76,7 @@ def stored(value: Array, like: Array = None) -> Array:
 
 @jax.custom_jvp
 def with_stored_gradient(value: Array) -> Array:
-    """`value`, whose gradient is computed once and in its own layout."""
+    """The identity, with the fusion barrier `stored` on its tangent, so that XLA computes that once."""
     return value
 
 

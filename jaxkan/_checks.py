@@ -34,6 +34,7 @@ def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
 
 
 def layer_size(inputs: int, outputs: int, grid: Any, degree: Any) -> None:
+    """Refuse a grid or a degree that is out of bounds, and a layer with too many weights."""
     features = integer("grid", grid, 1, MAX_GRID) + integer("degree", degree, 1, 5) + 1
     if inputs * outputs * features > MAX_LAYER_WEIGHTS:
         raise ValueError(
@@ -43,6 +44,7 @@ def layer_size(inputs: int, outputs: int, grid: Any, degree: Any) -> None:
 
 
 def feature_count(shape: tuple[int, ...], expected: int, name: str = "x") -> None:
+    """Refuse an array of this shape unless its last axis has the `expected` size."""
     if not shape or shape[-1] != expected:
         raise ValueError(
             f"{name} has shape {shape}, but this model takes {expected} feature{'s' * (expected != 1)}: "
@@ -64,7 +66,10 @@ def numbers(name: str, values: Any) -> np.ndarray:
 
 
 def finite(name: str, array: np.ndarray, dtype: Any, rows: Any = None) -> np.ndarray:
-    """`array` as `dtype`, all finite. `rows` gives the user's number for each of its rows."""
+    """`array` converted to `dtype`. A value that is not finite then raises an error that names its row.
+
+    If `array` is a part of the user's table, `rows` gives the number of each row in that table.
+    """
     with np.errstate(over="ignore"):
         converted = np.asarray(array, dtype)
     if not np.isfinite(converted).all():
@@ -79,7 +84,11 @@ def finite(name: str, array: np.ndarray, dtype: Any, rows: Any = None) -> np.nda
 
 @np.errstate(all="ignore")
 def resolution(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """Into how many steps `dtype` cuts each column's range, on a sample; infinite if it loses nothing."""
+    """For each column, the number of `dtype` values that lie within its range, judged on a sample of rows.
+
+    It is infinite for a column that `dtype` holds exactly.
+    """
+    # Up to 4,096 rows, and fewer of a wide table, so that the sample has about 4 million values at most.
     rows = max(min(4096, (1 << 22) * len(array) // array.size), 64)
     some = array[:: max(len(array) // rows, 1)]
     some = some.reshape(len(some), -1).astype(np.float64)
@@ -90,7 +99,7 @@ def resolution(array: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def resolved(name: str, array: np.ndarray, dtype: Any) -> None:
-    """Refuse a column, such as a timestamp, whose offset leaves `dtype` no digits for its variation."""
+    """Refuse a column, such as a timestamp, whose offset leaves `dtype` under 5 bits for its variation."""
     if (steps := resolution(array, dtype)).min() < 32:
         raise ValueError(
             f"Column {steps.argmin()} of {name} varies too little for its size: {np.dtype(dtype)} would "
@@ -167,7 +176,7 @@ def rows(network: Network, x: Any, name: str = "x") -> np.ndarray:
 
 
 def edge(network: Network, address: Any) -> tuple[int, int, int]:
-    """An edge's (layer, input, output), within the network."""
+    """The user's address of an edge as (layer, input, output), checked against the network."""
     if not isinstance(address, tuple | list) or len(address) != 3:
         raise ValueError(f"edge must be (layer, input, output), but is {address!r}.")
     index = integer("The edge's layer", address[0], 0, len(network.layers) - 1)

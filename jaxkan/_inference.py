@@ -1,30 +1,30 @@
 """Running a network over any number of rows in bounded memory."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import cast, to_host
 from jaxkan._kernels import memory
 from jaxkan._model.forward import cpu_chunk_rows
 from jaxkan._model.modules import KAN, KANLayer, to_network
-from jaxkan._model.network import Network
+from jaxkan._model.network import Network, Trace
 
 # Enough rows to fill an accelerator, and few enough that copying one block overlaps with computing another.
 _MOST_BLOCK_ROWS = 1 << 20
 
 
 @jax.jit(static_argnums=(2, 3))
-def _trace(
-    network: Network, x: jax.Array, hidden: bool, mesh: Mesh | None
-) -> tuple[jax.Array, list[jax.Array]]:
-    def run(network: Network, x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
-        outputs, seen = network.trace(x)
-        return outputs, [z.T for z in seen] if hidden else []
+def _trace(network: Network, x: jax.Array, hidden: bool, mesh: Mesh | None) -> Trace:
+    """`Network.trace` on the devices. The layers' inputs come back as (rows, in), and only if `hidden`."""
+
+    def run(network: Network, x: jax.Array) -> Trace:
+        outputs, inputs = network.trace(x)
+        return Trace(outputs, [z.T for z in inputs] if hidden else [])
 
     return _sharding.over_rows(run, mesh)(network, x)
 
@@ -45,12 +45,15 @@ def _block_rows(network: Network, rows: int, mesh: Mesh | None, most: int | None
 
 def blocks(
     network: Network, x: np.ndarray, hidden: bool = False, mesh: Mesh | None = None, most: int | None = None
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """`Network.trace` on consecutive blocks of at most `most` rows, on the device. Hidden values if asked."""
+) -> Iterator[Trace]:
+    """Run the network on the devices, on consecutive blocks of at most `most` rows.
+
+    Each block's result holds the layers' inputs only if `hidden`.
+    """
     size = _block_rows(network, len(x), mesh, most)
     network = _sharding.replicate(network, mesh)
 
-    def start(at: int) -> tuple[int, Any]:
+    def start(at: int) -> tuple[int, Trace]:
         block = _checks.finite("x", x[at : at + size], network.dtype, range(at, at + size))
         padded = np.pad(block, ((0, size - len(block)), (0, 0)), mode="edge") if len(block) < size else block
         return len(block), _trace(network, _sharding.put_rows(padded, mesh), hidden, mesh)
@@ -59,21 +62,24 @@ def blocks(
     ahead = start(0) if len(x) else None
     for at in range(0, len(x), size):
         assert ahead is not None
-        (count, (outputs, seen)), ahead = ahead, start(at + size) if at + size < len(x) else None
-        yield np.asarray(outputs)[:count], [np.asarray(z)[:count].T for z in seen]
+        (count, (outputs, inputs)), ahead = ahead, start(at + size) if at + size < len(x) else None
+        yield Trace(np.asarray(outputs)[:count], [np.asarray(z)[:count].T for z in inputs])
 
 
 def fits_host(network: Network, rows: int) -> bool:
-    """Whether NumPy would finish this many rows before XLA had compiled."""
+    """Whether NumPy would finish this many rows before XLA had compiled a program for them.
+
+    NumPy's time is in proportion to the number of basis values, so that is what is bounded.
+    """
     return rows * sum(layer.shape.inputs * layer.shape.features for layer in network.layers) <= 16_000_000
 
 
-def _traced_blocks(network: Network, x: np.ndarray) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+def _traced_blocks(network: Network, x: np.ndarray) -> Iterator[Trace]:
     """`Network.trace` on consecutive blocks of `x`, by whichever of host and device finishes first."""
     if not fits_host(network, len(x)):
         yield from blocks(cast(network, x.dtype), x, hidden=True)
         return
-    # In blocks that stay in the cache, which takes half the time.
+    # NumPy takes half the time on blocks that stay in the cache.
     host, step = to_host(network), max(8192 // max(layer.shape.inputs for layer in network.layers), 256)
     for at in range(0, len(x), step):
         with np.errstate(all="ignore"):
@@ -81,14 +87,16 @@ def _traced_blocks(network: Network, x: np.ndarray) -> Iterator[tuple[np.ndarray
         yield traced
 
 
-def activations(network: Network, x: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The outputs and each layer's standardised input, as NumPy arrays."""
-    outputs, seen = zip(*_traced_blocks(network, x), strict=True)
-    return np.concatenate(outputs), [np.concatenate(parts, axis=1) for parts in zip(*seen, strict=True)]
+def activations(network: Network, x: np.ndarray) -> Trace:
+    """`Network.trace` on any number of rows, as NumPy arrays."""
+    outputs, inputs = zip(*_traced_blocks(network, x), strict=True)
+    return Trace(
+        np.concatenate(outputs), [np.concatenate(parts, axis=1) for parts in zip(*inputs, strict=True)]
+    )
 
 
 @_sharding.no_context_mesh()
-def predict(model: KAN | KANLayer, x: Any, *, mesh: Mesh | None = None) -> np.ndarray:
+def predict(model: KAN | KANLayer, x: ArrayLike, *, mesh: Mesh | None = None) -> np.ndarray:
     """The model's outputs for any number of rows, in bounded memory.
 
     Args:
@@ -110,7 +118,7 @@ def predict(model: KAN | KANLayer, x: Any, *, mesh: Mesh | None = None) -> np.nd
     return result.reshape(*x.shape[:-1], network.out_features) if x.ndim > 2 else result
 
 
-def outside_grid(model: KAN | KANLayer, x: Any) -> np.ndarray:
+def outside_grid(model: KAN | KANLayer, x: ArrayLike) -> np.ndarray:
     """Which rows of `x` take a spline outside its knots, in any layer. There the model extrapolates.
 
     Returns:

@@ -1,4 +1,4 @@
-"""Compiled training programs, found again by what a user's function computes and not by its identity."""
+"""A cache of compiled training programs, keyed on what a user's function computes and not on its identity."""
 
 import dataclasses
 import functools
@@ -14,10 +14,10 @@ from jaxkan import _sharding
 
 @dataclasses.dataclass(frozen=True)
 class Traced:
-    """Something of the user's, such as a loss, that equals another if both trace to the same program.
+    """A user's loss, optimiser or sampler as a static argument of `jit`, compared by what it traces to.
 
-    `jax.jit` would take a function that it has seen before for unchanged, though a variable that it
-    reads may have a new value, and would compile a new lambda though nothing differs.
+    `jax.jit` compares functions by identity. It would reuse a stale program after a variable that the
+    function reads has changed, and would compile again for a new lambda that does the same thing.
     """
 
     value: Any = dataclasses.field(compare=False)
@@ -25,10 +25,14 @@ class Traced:
 
     @classmethod
     def of(cls, value: Any, use: Callable[..., Any], *arguments: Any) -> Self:
-        """`value`, known by the program that `use(*arguments)` gives today."""
+        """Wrap `value`.
+
+        Its key is a hash of the program and the constants that `use(*arguments)` lowers to.
+        """
         traced = jax.jit(lambda *given: use(*given)).trace(*arguments)
         text = traced.lower().as_text()
-        if "callback" in text:  # What a Python callback does is not in the program's text.
+        # The program's text does not show what a Python callback does, so such a value equals no other.
+        if "callback" in text:
             return cls(value)
         digest = hashlib.sha256(text.encode())
         for constant in traced.jaxpr.consts:
@@ -38,10 +42,13 @@ class Traced:
 
 
 @functools.lru_cache(maxsize=16)
-def _jitted(function: Callable[..., Any], _: Hashable, platform: str, donate: tuple[int, ...]) -> Any:
-    # JAX keeps a function's programs for as long as the function lives, so each entry has one of its own.
+def _jitted(
+    function: Callable[..., Any], _: Hashable, platform: str, donate: tuple[int, ...]
+) -> jax.stages.Wrapped:
+    # JAX keeps a function's programs for as long as the function lives. Each entry wraps it in a new
+    # function, so that evicting the entry frees its programs.
     own = functools.wraps(function)(lambda *arguments: function(*arguments))
-    # XLA keeps to 256-bit vectors unless told otherwise, and the basis is all arithmetic.
+    # XLA uses 256-bit vectors unless told otherwise. The basis is bound by arithmetic, and gains from 512.
     options = {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else None
     return jax.jit(own, static_argnums=0, donate_argnums=donate, compiler_options=options)
 

@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(wanted: bool | None, text: str) -> Iterator[Callable[[float | None, str], None]]:
-    """Yields a function that shows the share done, if known, and a text. By default, on a terminal only."""
+    """Yield `show(done, text)`, which updates a bar. `done` is a fraction, or None if that is unknown.
+
+    If `wanted` is None, the bar appears only on a terminal.
+    """
     if not (sys.stderr is not None and sys.stderr.isatty() if wanted is None else wanted):
         yield lambda done, text: None
         return

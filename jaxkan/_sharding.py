@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
 
 from jaxkan._kernels.memory import default_platform
 
@@ -16,17 +17,17 @@ SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 
 def along(axis: int | None) -> PartitionSpec:
-    """Split along this axis, or whole on every device."""
+    """The partition that splits this axis of an array over the devices. None replicates the array."""
     return WHOLE if axis is None else PartitionSpec(*[None] * axis, AXIS)
 
 
 def platform(mesh: Mesh | None) -> str:
-    """Of the devices that a program on this mesh runs on."""
+    """The platform, such as "cpu", that a program on this mesh runs on."""
     return default_platform() if mesh is None else mesh.devices.flat[0].platform
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh | None:
-    """The mesh's devices along one automatic axis, host by host."""
+    """A mesh of the same devices along one automatic axis, ordered by host."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh):
@@ -41,7 +42,7 @@ def flat_mesh(mesh: Mesh | None) -> Mesh | None:
 
 @contextlib.contextmanager
 def no_context_mesh() -> Iterator[None]:
-    """Without the caller's `jax.set_mesh`, under which JAX refuses every other mesh."""
+    """A context that suspends the caller's `jax.set_mesh`, under which JAX refuses every other mesh."""
     with jax.set_mesh(None):
         yield
 
@@ -56,12 +57,12 @@ def host_count(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size // len(mesh.local_devices)
 
 
-def place(tree: Any, mesh: Mesh | None, spec: Callable[[Any], PartitionSpec]) -> Any:
-    """Arrays that every host holds whole, each laid out as `spec` says."""
+def place(tree: Any, mesh: Mesh | None, spec: Callable[[np.ndarray], PartitionSpec]) -> Any:
+    """Put a tree on the devices, with each leaf partitioned as `spec(leaf)`. Every host passes all of it."""
     if mesh is None:
         return jax.device_put(tree)
 
-    def put(leaf: Any) -> jax.Array:
+    def put(leaf: ArrayLike) -> jax.Array:
         array = np.asarray(leaf)
         return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec(array)), array.__getitem__)
 
@@ -73,16 +74,16 @@ def replicate(tree: Any, mesh: Mesh | None) -> Any:
 
 
 def put_rows(rows: np.ndarray, mesh: Mesh | None, axis: int = 0) -> jax.Array:
-    """This host's rows as its share of an array that is split along `axis`."""
+    """Build a global array that is split along `axis`, from the part that this host holds."""
     if mesh is None:
         return jax.device_put(rows)
     return jax.make_array_from_process_local_data(NamedSharding(mesh, along(axis)), rows)
 
 
 def fetch(tree: Any) -> Any:
-    """Whole NumPy arrays on every host."""
+    """Copy a tree to NumPy on every host, gathering any array that is split across hosts."""
 
-    def get(leaf: Any) -> np.ndarray:
+    def get(leaf: ArrayLike) -> np.ndarray:
         if isinstance(leaf, jax.Array) and not (leaf.is_fully_addressable or leaf.is_fully_replicated):
             return multihost_utils.process_allgather(leaf, tiled=True)
         return np.asarray(leaf)
@@ -90,8 +91,8 @@ def fetch(tree: Any) -> Any:
     return jax.tree.map(get, tree)
 
 
-def from_each_host(value: Any, mesh: Mesh | None) -> np.ndarray:
-    """Every host's `value`, stacked. Bytes travel, so that 64-bit types survive without x64 mode."""
+def from_each_host(value: ArrayLike, mesh: Mesh | None) -> np.ndarray:
+    """All-gather `value` into (hosts, ...). It is sent as bytes, so 64-bit types survive without x64 mode."""
     array = np.ascontiguousarray(value)
     if host_count(mesh) == 1:
         return array.reshape(1, *np.shape(value))
@@ -99,10 +100,10 @@ def from_each_host(value: Any, mesh: Mesh | None) -> np.ndarray:
     return np.ascontiguousarray(gathered).view(array.dtype).reshape(-1, *np.shape(value))
 
 
-def over_rows(function: Callable[..., Any], mesh: Mesh | None, specs: Any = WHOLE) -> Callable[..., Any]:
-    """`function(whole, rows)` with each device on its own rows, for results that are rows too.
+def over_rows(function: Callable[..., Any], mesh: Mesh | None, specs: object = WHOLE) -> Callable[..., Any]:
+    """Make `function(shared, rows)` data-parallel: each device runs it on its own part of `rows`.
 
-    `specs` says which arrays of `whole` a device sees only its part of.
+    The results are split along their first axis too. `shared` is replicated, unless `specs` partitions it.
     """
     if mesh is None:
         return function

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import Array
@@ -35,9 +36,9 @@ class Condition:
     """
 
     residual: Callable[..., Any]
-    points: Any
-    values: Any = 0.0
-    weight: Any = 1.0
+    points: ArrayLike
+    values: ArrayLike = 0.0
+    weight: ArrayLike = 1.0
 
 
 class Unknowns(NamedTuple):
@@ -47,7 +48,7 @@ class Unknowns(NamedTuple):
     guess: np.ndarray
 
     @classmethod
-    def of(cls, unknowns: Any) -> "Unknowns":
+    def of(cls, unknowns: object) -> "Unknowns":
         if unknowns is None:
             return cls(None, np.zeros(0))
         if not isinstance(unknowns, Mapping):
@@ -70,7 +71,7 @@ class Unknowns(NamedTuple):
 
 
 class Checked(NamedTuple):
-    """A condition in one form. Its residual has k components."""
+    """A `Condition` after its checks, with arrays of fixed shapes. Its residual has k components."""
 
     number: int  # in the user's list
     residual: Callable[[Callable[[Array], Array], Array, Array], Array]  # (u, p, unknowns' vector) to (k,)
@@ -92,7 +93,7 @@ def _residual(name: str, condition: Condition, inputs: int, unknowns: Unknowns) 
     """The user's residual as a function of u, a point and the unknowns' vector, which returns a vector."""
 
     def residual(at_point: Callable[[Array], Array], p: Array, constants: Array) -> Array:
-        def u(point: Any) -> Array:
+        def u(point: Array) -> Array:
             point = jnp.atleast_1d(jnp.asarray(point, jnp.float64))
             _checks.feature_count(point.shape, inputs, f"The point that {name} passes to u")
             return at_point(point) if point.ndim == 1 else jax.vmap(u)(point)
@@ -117,7 +118,7 @@ def _residual(name: str, condition: Condition, inputs: int, unknowns: Unknowns) 
     return residual
 
 
-def _points(name: str, points: Any, inputs: int, names: Sequence[str] | None) -> np.ndarray:
+def _points(name: str, points: ArrayLike, inputs: int, names: Sequence[str] | None) -> np.ndarray:
     """The points as rows, with the model's named columns first."""
     array, found = _checks.numbers(name, points), _checks.column_names(points)
     if names and found and not _checks.are_numbered(found):
@@ -136,7 +137,7 @@ def _points(name: str, points: Any, inputs: int, names: Sequence[str] | None) ->
     return _checks.finite(name, array, np.float64)
 
 
-def _values(name: str, values: Any, count: int, components: int) -> np.ndarray:
+def _values(name: str, values: ArrayLike, count: int, components: int) -> np.ndarray:
     """The values as (count, components), from one number, one row for all, or one row a point."""
     array = _checks.numbers(name, 0.0 if values is None else values)
     if array.size not in (1, count * components) and array.shape != (components,):
@@ -151,7 +152,7 @@ def _values(name: str, values: Any, count: int, components: int) -> np.ndarray:
     return _checks.finite(name, array.reshape(count, components), np.float64)
 
 
-def _weight(name: str, weight: Any, count: int) -> np.ndarray:
+def _weight(name: str, weight: ArrayLike, count: int) -> np.ndarray:
     array = _checks.numbers(name, weight)
     if array.shape not in ((), (count,)) or not (np.isfinite(array) & (array >= 0)).all():
         raise ValueError(
@@ -168,8 +169,8 @@ def input_names(network: Network, conditions: Sequence[Condition]) -> tuple[str,
     return network.feature_names or next((n for n in named if len(set(n)) == network.in_features), None)
 
 
-def listed(conditions: Any) -> list[Condition]:
-    found = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
+def listed(conditions: Sequence[Condition] | Condition) -> list[Condition]:
+    found: list[Any] = list(conditions) if isinstance(conditions, list | tuple) else [conditions]
     if not found or not all(isinstance(one, Condition) and callable(one.residual) for one in found):
         raise TypeError(
             f"conditions must be a list of jaxkan.Condition(residual, points), but is {conditions!r:.80}."
@@ -178,7 +179,7 @@ def listed(conditions: Any) -> list[Condition]:
 
 
 def check(network: Network, conditions: Sequence[Condition], unknowns: Unknowns) -> list[Checked]:
-    """The conditions that have any weight, each without its points that have none."""
+    """Check the conditions, and trace each residual for its size. Points of weight 0 are dropped."""
     checked, inputs = [], network.in_features
     for index, condition in enumerate(conditions):
         name = f"conditions[{index}]"

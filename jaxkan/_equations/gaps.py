@@ -1,11 +1,11 @@
 """Two penalties on what u does between the user's points.
 
-Knots that gather at a front are closer than the points. Ripples between the points then violate no
-condition, yet the equation carries them along, and they move the front. A penalty on the splines cannot
-prevent this, since the same splines have to be steep nearby.
+Knots that gather at a front are closer together than the points. A ripple between the points then violates no
+condition, but the equation carries it along, and it moves the front. A smoothness penalty on the splines
+cannot prevent this, since the same splines have to be steep nearby.
 
-Nothing was promised between the points. So each penalty is scaled down to a share of the loss, and
-where it does not hold, as across a hole or an interface, it cannot outweigh the conditions.
+The user has stated no condition between the points. So each penalty is capped at a share of the loss. Where
+it is wrong, as across a hole or an interface, it then cannot outweigh the conditions.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,11 +23,13 @@ from jaxkan._model.network import Network
 
 # The fourth difference along a chord is nearly 0 for a smooth u, and about a third of a bump's height.
 _DIFFERENCE = np.array([1.0, -4, 6, -4, 1])
-# A point's neighbours. On a line, all 16 lie on one side of a point once in 30,000 times.
+# The neighbours that each point is linked to. For random points on a line, all 16 lie on one side once in
+# 30,000 times, so the graph is almost always connected.
 _NEIGHBOURS = 16
-# The boundaries' longest chords are kept, since they hide the most.
+# Only the longest chords are kept, since those can hide the largest ripples.
 _MOST_CHORDS = 2 * CHUNK
-# New points that a round looks at, and those that it trains on: about a quarter of its usual rows.
+# The new points that a round evaluates, and those of them that it trains on. The second is about a quarter of
+# a round's usual rows.
 _CANDIDATES, _DRAWN = 32 * CHUNK, 8 * CHUNK
 # The most that each penalty adds up to, as a share of the loss. A boundary may really be steep.
 _BOUNDARY_SHARE, _INTERIOR_SHARE = 0.1, 1.0
@@ -39,7 +41,10 @@ def _fourth_difference(u: Callable[[Array], Array], chord: Array, _unknowns: Arr
 
 
 def _chords(points: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The ends (n, 2, in) of the edges of the points' minimum spanning tree, in lengths of `size`."""
+    """Segments between neighbouring points, as their ends (n, 2, in).
+
+    They are the edges of the points' minimum spanning tree, with each input measured in units of `size`.
+    """
     from scipy.sparse import csgraph, csr_array
     from scipy.spatial import KDTree
 
@@ -52,7 +57,10 @@ def _chords(points: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 
 def _is_equation(condition: Checked, inputs: int) -> bool:
-    """Whether nothing but its position belongs to a point, so that a new point needs nothing else."""
+    """Whether a condition can be evaluated at new points.
+
+    It can if it has many points, with the same value and weight for all, and no further columns.
+    """
     varies = np.ptp(condition.values, axis=0).any() or np.ptp(condition.weight)
     return len(condition.points) >= CHUNK and condition.points.shape[1] == inputs and not varies
 
@@ -76,7 +84,7 @@ class Gaps:
         self._bumps = programs.alike(bumps) if len(chords) else None
 
     def boundary(self, network: Network, point: np.ndarray, tables: Tables, loss: float) -> list[Term]:
-        """u is to be smooth along the chords between neighbouring points of a small condition."""
+        """The penalty on u's fourth difference along the chords between neighbouring boundary points."""
         if self._bumps is None:
             return []
         rows = np.arange(len(self._bumps.conditions[0].points))
@@ -92,10 +100,11 @@ class Gaps:
         units: Sequence[np.ndarray],
         rng: np.random.Generator,
     ) -> list[Term]:
-        """An equation is to hold at new points, between neighbours among its own.
+        """The penalty on each equation's residual at new random points, which lie between its own.
 
-        Candidates gather where the knots do, and those with large residuals are drawn. Their weights undo
-        both, so that the penalty estimates the equation's part in the loss on new points.
+        This is importance sampling in two stages. Candidates are drawn where the knots are dense, and those
+        with large residuals are then preferred. The weights undo both, so the penalty estimates the
+        equation's loss on new points.
         """
         terms, conditions = [], self._programs.conditions
         for number, (condition, rows, unit) in enumerate(zip(conditions, self._rows, units, strict=True)):
@@ -112,8 +121,11 @@ class Gaps:
             )
             (finite,) = np.nonzero(np.isfinite(sizes) & (sizes > 0))
             if len(finite):
-                points, needs = programs.conditions[0].points[finite], sizes[finite] / sizes[finite].mean()
-                drawn, chances = sampling.sample(points, needs + 1, _DRAWN, rng)
+                points, priorities = (
+                    programs.conditions[0].points[finite],
+                    sizes[finite] / sizes[finite].mean(),
+                )
+                drawn, chances = sampling.sample(points, priorities + 1, _DRAWN, rng)
                 term = Term(
                     programs, [finite[drawn]], (scale[finite[drawn]] / chances[:, None] ** 0.5).ravel()
                 )

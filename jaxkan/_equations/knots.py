@@ -12,18 +12,20 @@ from jaxkan._surgery.grids import within_intervals
 
 # Between knots with fewer values than this, a spline can hide a jump that no residual sees.
 _VALUES_IN_INTERVAL = 12
-# Inside the domain, an interval may be this many times thinner than the points are apart. In two variables
-# that leaves it about three points for each of the ten or so coefficients that it adds.
+# Inside the domain, an interval may be this many times narrower than the spacing of the points. In two
+# variables, that leaves about three points for each of the ten or so coefficients that the interval adds.
 _THINNEST = 6
-# The share of the knots that follows the curves' bends, or else the values' quantiles. The rest is spread
-# evenly, so that no stretch is left bare. A front needs most; hidden values thin out, but still need knots.
+# The share of the knots that follows the curvature, for adaptive knots, and otherwise the values' quantiles.
+# The rest is spread evenly, so that no region is left without knots. A front needs most of them. The tails of
+# hidden values have few points, but still need knots.
 _BEND_SHARE, _QUANTILE_SHARE = 0.8, 0.2
-# Room beyond the values, as a share of their range: a domain's corners lie beyond the points drawn in it.
-# It is at most half an end interval, since a piece that is continued further grows wild.
+# The room beyond the values, as a share of their range: a domain's corners lie beyond the points drawn in it.
+# The room is also held to half an end interval, since a polynomial that is continued further grows fast.
 _MARGIN = 0.02
 
 
 def _clamped(knots: np.ndarray, degree: int) -> np.ndarray:
+    """The full knot vector, in which each end knot occurs `degree + 1` times."""
     return np.pad(knots, degree, "edge")
 
 
@@ -75,18 +77,21 @@ def finest_grid(z: np.ndarray) -> int:
 
 
 def _bends(layer: Layer, index: int, at: np.ndarray) -> np.ndarray:
-    """The density of knots that equidistributes the error of chords, |f''|^(1/2) (de Boor 1973), smoothed."""
+    """The density of knots at `at` that equidistributes the error of linear interpolation, smoothed.
+
+    That density is |f''|^(1/2) (de Boor 1973, "Good approximation by splines with variable knots").
+    """
     middles = within_intervals(layer.knots[index : index + 1], 2)[0]
     density = (_curves(layer, index, middles, 2) ** 2).sum(1) ** (1 / 4) + 1e-9
     return np.interp(at, middles, np.convolve(np.pad(density, 2, "edge"), [1, 2, 3, 2, 1], "valid"))
 
 
 def _most_knots(count: int, cells: int, dimension: int, grid: int) -> np.ndarray:
-    """The largest share of the knots for each of `cells` runs of an input's `count` sorted values.
+    """The largest share of the knots that each of `cells` equal groups of an input's sorted values may get.
 
-    An interval cuts a slab from the domain, and needs points all over it. A slab as thick as the points
-    are apart holds count^(1 - 1 / dimension) of them. The ends get thicker slabs: a jump there would
-    meet a boundary condition at no cost to the equation.
+    An interval of one input cuts a slab from the domain, and needs points all over that slab. With `count`
+    points, a slab as thick as their spacing holds count^(1 - 1 / dimension) of them. Slabs at the ends must
+    be thicker, since a jump there would meet a boundary condition at no cost to the equation.
     """
     slab, rank = count ** (1 - 1 / dimension), (np.arange(cells) + 0.5) * count / cells
     at_end = np.minimum(rank, count - rank) < 4 * slab
@@ -117,10 +122,10 @@ def place(layer: Layer, z: np.ndarray, grid: int, adapt: bool) -> Layer:
 
 
 def cover(layer: Layer, z: np.ndarray) -> Layer:
-    """The layer with its end knots around its inputs z, and its function on them kept.
+    """Move the layer's end knots to just beyond its inputs z, and keep its function on them.
 
-    Moving an end knot changes nothing. Only where the values have drifted by whole intervals
-    do the other knots move too, which changes the function a little.
+    The end pieces continue as polynomials, so moving an end knot changes nothing. The other knots move only
+    if the values have drifted by whole intervals, which changes the function a little.
     """
     (low, high), knots = reach(z), layer.knots.copy()
     numbers = np.arange(knots.shape[1])
@@ -139,11 +144,13 @@ def cover(layer: Layer, z: np.ndarray) -> Layer:
 
 def layer_inputs(network: Network, points: np.ndarray) -> list[np.ndarray]:
     """Each layer's standardised input (in, n) on the points, on the host, where no grid has to compile."""
-    seen = [network.layers[0].standardize(network.enter(points))]
+    inputs = [network.layers[0].standardize(network.enter(points))]
     for layer, after in itertools.pairwise(network.layers):
-        blocks = np.array_split(seen[-1], len(points) // 1024 + 1, axis=1)  # Each one's basis fits the cache.
-        seen.append(after.standardize(layer.nodes(np.hstack([layer.sums(z) for z in blocks]))))
-    return seen
+        blocks = np.array_split(
+            inputs[-1], len(points) // 1024 + 1, axis=1
+        )  # Each one's basis fits the cache.
+        inputs.append(after.standardize(layer.nodes(np.hstack([layer.sums(z) for z in blocks]))))
+    return inputs
 
 
 def covered(network: Network, points: np.ndarray) -> Network:
@@ -155,10 +162,10 @@ def covered(network: Network, points: np.ndarray) -> Network:
 
 
 def sobolev(layer: Layer, weights: Sequence[float]) -> np.ndarray:
-    """The form (in, F, F) of a spline's mean squared value and derivatives, with these weights.
+    """The quadratic form (in, F, F) of a Sobolev norm: the sum over k of weights[k] * mean(f^(k) ^ 2).
 
-    Lengths are measured in intervals, as if the knots were even on a range of 1. So a curve may bend
-    more where the knots are dense.
+    Derivatives are taken as if the knots were even on a range of 1. So a curve may bend more where the knots
+    are dense.
     """
     points = within_intervals(layer.knots, 2)
     count, differences = points.shape[1], splines.host_basis(points, layer.knots, layer.settings.degree)[0]

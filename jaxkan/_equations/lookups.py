@@ -26,12 +26,16 @@ from jaxkan._model.functions import BASES
 from jaxkan._model.network import Layer, Network
 from jaxkan._problems.problem import Layout
 
-# An interval is found in two stages, among pages and then on its page. This is the root of 256 intervals.
+# A value's interval is found in two steps: first its page of intervals, then its place on that page. For the
+# finest grid of 256 intervals, pages of 16 need the fewest comparisons.
 _PAGE = 16
 
 
 class Lookup(NamedTuple):
-    """One layer's splines. A place is an index into the vector. Unused intervals start at infinity."""
+    """The tables for one layer's splines. A "place" is an index into the parameter vector.
+
+    Intervals that are only padding start at infinity, so that no value falls in them.
+    """
 
     first: Array  # (sums, in): the place of each edge's first coefficient
     slides: Array  # (in,): the places of how far each input's knots have slid
@@ -52,7 +56,10 @@ class Tables(NamedTuple):
 
 
 def slides(layout: Layout) -> list[np.ndarray]:
-    """For each layer, the places of how far its knots have slid. They follow the network's parameters."""
+    """For each layer, the places in a point that hold the shift of each input's knots.
+
+    They come after the network's own parameters.
+    """
     counts = [layer.shape.inputs for layer in layout.network.layers]
     return np.split(layout.size + np.arange(sum(counts)), np.cumsum(counts)[:-1])
 
@@ -115,7 +122,10 @@ def _edges(order: int, weight: Array, polynomials: Array, along: Array) -> Array
 
 @functools.partial(_edges.defjvp, symbolic_zeros=True)
 def _edges_jvp(order: int, primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """The slope is the next derivative, which all directions share. Autodiff would redo it for each."""
+    """The derivative by the input is the spline's next derivative, computed once for all tangents.
+
+    Plain autodiff would repeat that work for each direction of a Hessian.
+    """
     (_, polynomials, along), (d_weight, _, d_along) = primals, tangents
     parts = []
     if not isinstance(d_weight, SymbolicZero):

@@ -1,8 +1,9 @@
-"""Solving on a region that grows outwards from the initial conditions, as a time stepper would.
+"""Time marching: solving on a region that grows outwards from the initial conditions.
 
-Where a solution grows from a small start, least squares on all points at once prefer to bend the start
-a little and stay at the unstable rest state. On a short stretch that does not pay, and each stretch
-then starts from the one before (Krishnapriyan and others 2021).
+If a solution grows from a small initial value, least squares on all points at once prefer to miss that value
+a little and stay at the unstable equilibrium. On a short window that does not pay, and each larger window
+then starts from the solution on the one before (Krishnapriyan et al. 2021, "Characterizing possible failure
+modes in physics-informed neural networks").
 """
 
 import itertools
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxkan._equations import climb, plans, review, scales
+from jaxkan._equations import plans, refinement, review, scales
 from jaxkan._equations.conditions import is_small
 from jaxkan._equations.plans import RIDGES
 from jaxkan._equations.problem import Equations, Extras
@@ -19,12 +20,12 @@ from jaxkan._model.network import Network
 from jaxkan._problems.problem import Round
 from jaxkan._surgery.grids import center_and_size, representative
 
-# A solution that grows by 1e7, all that float32 can tell apart, then grows by a factor of e in each.
-_STRETCHES = 16
-# The stage of the ladder to march on, which gives a stretch four intervals.
+# float32 can resolve a growth by about 1e7. With this many windows, that is a factor of e in each.
+_WINDOWS = 16
+# Marching uses this stage of `RIDGES`, whose 64 intervals give each window four.
 _STAGE = 2
-# A stretch gets such rounds while each halves its loss. The penalty is that of a loss that is already low:
-# one in proportion to a new stretch's loss would hold the growth back.
+# A window gets rounds of this kind for as long as each halves its loss. The smoothness is fixed at that for a
+# low loss. In proportion to a new window's high loss, it would hold the growth back.
 _ROUND = Round(6, smoothness=RIDGES.prior * review.STALLED)
 
 
@@ -43,41 +44,41 @@ def distances(problem: Equations, inputs: int) -> list[np.ndarray] | None:
 
 
 class March:
-    """A new start, which takes in the rows in the order of their distances.
+    """A new start, which adds the points in the order of their distance from the initial conditions.
 
-    A row's units are those of the solution's spread when the march reached it. So an error near the start
-    counts by the solution's size there, and not by the size that it grows to.
+    A point's residual is measured against the solution's spread at the time when it was added. So an error
+    near the start counts by the solution's size there, and not by the size that it grows to.
     """
 
     def __init__(
         self, problem: Equations, model: Network, scaling: np.ndarray, away: list[np.ndarray]
     ) -> None:
-        ladder, conditions = RIDGES.ladder(model), problem.programs.conditions
-        network = plans.straight(model, problem.points, ladder[min(_STAGE, len(ladder) - 1)])
+        stages, conditions = RIDGES.stages(model), problem.programs.conditions
+        network = plans.straight(model, problem.points, stages[min(_STAGE, len(stages) - 1)])
         units = [np.broadcast_to(u, c.values.shape) for u, c in zip(problem.units, conditions, strict=True)]
-        self.problem = problem.replace(units=units, stiffness=RIDGES.stiffness(network))
-        self.team = climb.start(problem, network.replace(scaling=scaling), Extras(problem.guess))
+        self.problem = problem.replace(units=units, sobolev_weights=RIDGES.sobolev_weights(network))
+        self.team = refinement.start(problem, network.replace(scaling=scaling), Extras(problem.guess))
         self.arrived, self._away, self._dtype = False, away, model.dtype
 
     @property
     def steps(self) -> int:
-        return climb.steps_of(self.team)
+        return refinement.steps_of(self.team)
 
     def rounds(self, steps: int) -> Iterator[None]:
-        """Yields after each round. It gives up after `steps`, or at a stretch that it cannot solve."""
-        shares = np.arange(1, _STRETCHES + 1) / _STRETCHES
+        """Yields after each round. It gives up after `steps`, or at a window that it cannot solve."""
+        shares = np.arange(1, _WINDOWS + 1) / _WINDOWS
         ends = np.quantile(np.concatenate([away[away > 0] for away in self._away]), shares)
         for passed, reach in itertools.pairwise([-1, *ends]):
-            stretch, before, loss = self._within(reach), math.inf, math.inf
+            window, before, loss = self._within(reach), math.inf, math.inf
             while loss > review.STALLED and 2 * loss <= before:
                 if self.steps + _ROUND.steps > steps:
                     return
-                self.team = climb.one_round(stretch, self.team, _ROUND)
+                self.team = refinement.one_round(window, self.team, _ROUND)
                 before, loss = loss, self.team.runs[0].score
                 yield
             if self.team.runs[0].status == "diverged" or not loss < review.POOR:
                 return
-            self._reweigh(stretch, passed)
+            self._reweigh(window, passed)
         self.arrived = True
 
     def _within(self, reach: float) -> Equations:
@@ -85,14 +86,14 @@ class March:
         pairs = zip(self.problem.rows, self._away, strict=True)
         return self.problem.replace(rows=[r[away[r] <= max(reach, away[r].min())] for r, away in pairs])
 
-    def _reweigh(self, stretch: Equations, passed: float) -> None:
-        """Widen the outputs' spread to that on this stretch, and the units beyond the distance `passed`."""
+    def _reweigh(self, window: Equations, passed: float) -> None:
+        """Rescale the outputs to their spread on this window, and the units of the points beyond `passed`."""
         (run,) = self.team.runs
-        pairs = zip(stretch.programs.conditions, stretch.rows, strict=True)
+        pairs = zip(window.programs.conditions, window.rows, strict=True)
         x = np.concatenate([condition.points[rows, : run.network.in_features] for condition, rows in pairs])
-        spread = np.maximum(run.network.trace(representative(x, 4096))[0].std(0), run.network.scaling[1])
+        spread = np.maximum(run.network.trace(representative(x, 4096)).outputs.std(0), run.network.scaling[1])
         network, extras = scales.respread(run.network, spread, self._dtype), Extras(run.extras.unknowns)
-        parts = zip(self._away, scales.weighed(stretch, network, extras).units, stretch.units, strict=True)
+        parts = zip(self._away, scales.with_units(window, network, extras).units, window.units, strict=True)
         units = [np.where(away[:, None] > passed, new, old) for away, new, old in parts]
         self.problem = self.problem.replace(units=units)
         self.team = self.team._replace(runs=(run.replace(network=network, extras=extras),))

@@ -1,4 +1,4 @@
-"""The two ways in which `solve` spends its parameters, and the network that each starts from."""
+"""The two strategies by which `solve` refines its grids, and the network that they start from."""
 
 import dataclasses
 import itertools
@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxkan._arrays import cast, to_host
 from jaxkan._equations import knots
-from jaxkan._equations.problem import Stiffness
+from jaxkan._equations.problem import SobolevWeights
 from jaxkan._model.network import Network
 from jaxkan._surgery.grids import center_and_size
 
@@ -24,24 +24,27 @@ Grids = tuple[int, ...]
 
 
 class Plan(NamedTuple):
-    """One layer holds the solution's detail on ever finer knots, while the others stay smooth."""
+    """A strategy in which one layer holds the solution's detail on ever finer knots.
 
-    layer: int  # the detailed one
-    detailed: Stiffness
-    smooth: Stiffness
-    grids: tuple[float, float]  # the first, of the detailed layer and of the others
+    The other layers are kept smooth.
+    """
+
+    layer: int  # the index of the detailed layer
+    detailed: SobolevWeights  # for that layer
+    smooth: SobolevWeights  # for the others
+    grids: tuple[float, float]  # the first grid of the detailed layer, and that of the others
     growth: tuple[float, float]  # the factors by which those grow at each refinement
     patience: float  # a grid is kept while a round lowers the loss by this factor
     budget: int  # the parameters to which a small model may grow
     prior: float  # the smoothness penalty's share of the loss
-    fronts: bool  # whether its knots slide and crowd, and so need the penalties between the points
+    fronts: bool  # whether knots shift and gather at fronts, which needs the penalties of `gaps`
 
-    def stiffness(self, network: Network) -> list[Stiffness]:
+    def sobolev_weights(self, network: Network) -> list[SobolevWeights]:
         depth = len(network.layers)
         return [self.detailed if n == self.layer % depth else self.smooth for n in range(depth)]
 
-    def ladder(self, network: Network) -> list[Grids]:
-        """Each layer's grid, at each stage."""
+    def stages(self, network: Network) -> list[Grids]:
+        """Each layer's grid at each stage of refinement, up to the plan's budget of parameters."""
         depth, stages = len(network.layers), list[Grids]()
         for stage in itertools.count():
             fine, coarse = (round(a * b**stage) for a, b in zip(self.grids, self.growth, strict=True))
@@ -57,15 +60,15 @@ class Plan(NamedTuple):
         return stages
 
 
-# Curves along nearly straight directions, u = sum of f(a . x). The loss is then nearly quadratic in the
-# parameters, and a smooth solution gains digits within a few steps. Steps that may bend the first layer
-# freely fold it instead, and end in poor minima. A grid is left as soon as rounds stop gaining digits,
-# and the penalty only settles what the points leave open. The weights in both plans were tuned on the
-# Poisson, Helmholtz and Burgers equations, in powers of ten.
+# For smooth solutions: a sum of ridge functions, u = sum of f(a . x), with a nearly linear first layer. The
+# loss is then nearly quadratic in the parameters, and falls by orders of magnitude within a few steps. If
+# steps may bend the first layer freely, they fold it and end in poor minima. A grid is left as soon as a
+# round gains less than tenfold, and the penalty only settles what the points leave open.
+# The weights of both plans were tuned in powers of ten, on the Poisson, Helmholtz and Burgers equations.
 RIDGES = Plan(
     layer=-1,
-    detailed=Stiffness(step=(1,), prior=(0, 1e-3, 1e-5, 1e-7)),
-    smooth=Stiffness(step=(1, 0, 0.1, 1e-3), prior=(0, 0, 0.1, 1e-3)),
+    detailed=SobolevWeights(step=(1,), prior=(0, 1e-3, 1e-5, 1e-7)),
+    smooth=SobolevWeights(step=(1, 0, 0.1, 1e-3), prior=(0, 0, 0.1, 1e-3)),
     grids=(16, 8),
     growth=(2, 1.25),
     patience=10,
@@ -73,14 +76,14 @@ RIDGES = Plan(
     prior=2e-4,
     fronts=False,
 )
-# Smooth functions of detailed functions of each input. The inputs' knots gather at fronts and thin layers.
-# Hidden values crowd on both sides of a front, so knots in later layers cannot resolve it as well.
-# A front forms and moves slowly, so grids grow in small steps and are kept while they gain at all.
-# The later layers' grids start coarser and grow faster, since an interval there adds fewer parameters.
+# For fronts and thin layers: the detail is in the first layer, whose knots gather at the front. Knots in a
+# later layer resolve it less well, since hidden values crowd on both of its sides. A front forms and moves
+# slowly, so grids grow in small steps and are kept while they gain at all. The later layers' grids start
+# coarser and grow faster, since an interval there adds fewer parameters.
 FRONTS = Plan(
     layer=0,
-    detailed=Stiffness(step=(1, 0, 1e-4), prior=(0, 0, 1e-3, 1e-5)),
-    smooth=Stiffness(step=(1, 0, 1, 1e-2), prior=(0, 0, 1, 1e-2)),
+    detailed=SobolevWeights(step=(1, 0, 1e-4), prior=(0, 0, 1e-3, 1e-5)),
+    smooth=SobolevWeights(step=(1, 0, 1, 1e-2), prior=(0, 0, 1, 1e-2)),
     grids=(24, 6),
     growth=(2**0.5, 1.6),
     patience=1.4,
@@ -112,7 +115,8 @@ def _directions(count: int, dimension: int, rng: np.random.Generator) -> np.ndar
 def straight(network: Network, points: np.ndarray, grids: Grids, draw: int = 0) -> Network:
     """A new network, scaled to the points, whose edges are lines and whose outputs are nearly constant.
 
-    Its own random weights choose the lines, so that its seed is the only one. Each `draw` gives others.
+    The lines' directions are seeded by the network's own random weights, so the model's seed is the only one.
+    Each value of `draw` gives other directions.
     """
     dtype, network = network.dtype, to_host(network)
     rng = np.random.default_rng(network.layers[0].weight.ravel()[:64].view(np.uint64) + np.uint64(draw))
@@ -134,8 +138,9 @@ def straight(network: Network, points: np.ndarray, grids: Grids, draw: int = 0) 
 
 
 def supported(index: int, z: np.ndarray) -> int:
-    """The finest grid that the inputs z of layer number `index` determine.
+    """The finest grid whose coefficients the inputs z of layer number `index` can determine.
 
-    Boundaries lie along the first layer's knots, where a single free coefficient could cut one off.
+    The first layer gets half as many intervals. A domain's boundaries run along its knots, and one
+    undetermined coefficient there could detach a boundary from the interior.
     """
     return knots.finest_grid(z) // (1 if index else 2)

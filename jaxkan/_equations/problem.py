@@ -22,13 +22,14 @@ from jaxkan._surgery.grids import normalize_hidden
 _ROWS_PER_PARAMETER = 5
 # A condition with no more points than this, such as a boundary, is cheap enough to train on whole.
 _FEWEST_ROWS = 512
-# The share of a point's need that it keeps for another round, so that a mended place is not left at once.
+# A point's sampling priority is a moving average of its residual, with this weight on the past. So a region
+# that has just been fitted is not dropped from the next sample at once.
 _MEMORY = 0.7
 # The finite difference for the residuals' curvature, as a share of the step (Transtrum and Sethna 2012).
 _PROBE = 0.1
 
 
-class Stiffness(NamedTuple):
+class SobolevWeights(NamedTuple):
     """Weights of the mean squared value and the first three derivatives of a layer's splines."""
 
     step: tuple[float, ...]  # in the length of a step, which the damping keeps short
@@ -36,11 +37,11 @@ class Stiffness(NamedTuple):
 
 
 class Extras(NamedTuple):
-    """What a run carries beside its network."""
+    """The state that a run carries from round to round, beside its network."""
 
     unknowns: np.ndarray
-    # For each condition, the recent sizes of its training rows' residuals, with a mean of 1.
-    needs: list[np.ndarray] | None = None
+    # For each condition, each training row's sampling priority: its recent residual, scaled to a mean of 1.
+    priorities: list[np.ndarray] | None = None
     rounds: int = 0  # seeds the next sample
     slid: Sequence[np.ndarray] = ()  # how far each layer's knots slid in the last round
 
@@ -54,12 +55,13 @@ class Equations:
     guess: np.ndarray  # of the unknowns
     rows: Sequence[np.ndarray]  # for each condition, those to train on
     units: Sequence[np.ndarray]  # for each condition: (k,), or (n, k) where they vary from point to point
-    stiffness: Sequence[Stiffness] = ()  # for each layer
-    # Whether knots may slide. Unless `gaps` guards it, an end interval can then shrink until it holds a
-    # single point, and hide a jump that meets a boundary condition at no cost.
+    sobolev_weights: Sequence[SobolevWeights] = ()  # for each layer
+    # Whether each input's knots may shift as a whole. That needs the penalties of `gaps`. Without them, an
+    # end interval can shrink until it holds one point, and hide a jump that meets a boundary condition for
+    # free.
     sliding: bool = False
     gaps: Gaps | None = None
-    gap_loss: float = 0.0  # the loss of which the penalties between the points get a share; 0 for none
+    gap_loss: float = 0.0  # the penalties of `gaps` are capped at a share of this; 0 turns them off
 
     count = math.inf  # The solver is to take the residuals as exact.
     replace = dataclasses.replace
@@ -73,8 +75,8 @@ class Equations:
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
         """The penalties add up to `round_.smoothness`, or to less while the curves are nearly straight."""
         network = normalize_hidden(network, knots.layer_inputs(network, self.points))
-        pairs = zip(network.layers, self.stiffness, strict=True)
-        forms = [knots.sobolev(layer, stiffness.prior) for layer, stiffness in pairs]
+        pairs = zip(network.layers, self.sobolev_weights, strict=True)
+        forms = [knots.sobolev(layer, sobolev_weights.prior) for layer, sobolev_weights in pairs]
         total = sum(Penalty(form)(layer.weight) for form, layer in zip(forms, network.layers, strict=True))
         return network, [Penalty(form * round_.smoothness / max(total, 1)) for form in forms]
 
@@ -93,10 +95,10 @@ class Equations:
 
 
 class Residuals:
-    """The loss during one round, on a sample of the training rows.
+    """The `Objective` of one round, on an importance sample of the training rows.
 
-    The solver's point is the network's parameters, then how far the knots of each input have slid, then
-    the unknowns. Sliding moves a steep front as a whole, which the coefficients can do only in tiny steps.
+    A point holds the network's parameters, then the shift of each input's knots, then the unknowns. A shift
+    moves a steep front as a whole, which the coefficients could do only in tiny steps.
     """
 
     def __init__(self, problem: Equations, network: Network, extras: Extras) -> None:
@@ -108,18 +110,21 @@ class Residuals:
         self._slides = slides(layout)
         self.start = np.concatenate([layout.pack(network), *(0 * s for s in self._slides), extras.unknowns])
         self.tables = self._programs.tables(layout, len(extras.unknowns))
-        self._needs = extras.needs or [np.ones(len(rows)) for rows in problem.rows]
+        self._priorities = extras.priorities or [np.ones(len(rows)) for rows in problem.rows]
         conditions, rng = self._programs.conditions, np.random.default_rng(extras.rounds)
         share = _ROWS_PER_PARAMETER * layout.size / problem.size
         # For each condition: the sample, and the factors (rows, k) that `scaled` puts on its residuals.
         self.rows, self._factors, sampled = [], [], []
-        for condition, rows, unit, needs in zip(
-            conditions, problem.rows, problem.units, self._needs, strict=True
+        for condition, rows, unit, priorities in zip(
+            conditions, problem.rows, problem.units, self._priorities, strict=True
         ):
             count = max(int(share * len(rows)), _FEWEST_ROWS)
             points = condition.points[rows, : network.in_features]
-            # A front that has been fitted has small residuals, but few points to hold it in place.
-            drawn, chances = sampling.sample(points, needs + sampling.leverage(network, points), count, rng)
+            # Points among dense knots are preferred too. A fitted front has small residuals, but few points
+            # to hold it in place.
+            drawn, chances = sampling.sample(
+                points, priorities + sampling.leverage(network, points), count, rng
+            )
             residuals = len(rows) * condition.values.shape[1] * len(conditions)
             self.rows.append(rows[drawn])
             self._factors.append((np.sqrt(condition.weight[:, None] / residuals) / unit)[rows])
@@ -135,16 +140,18 @@ class Residuals:
         return Geometry(self._metric(), self._bend)
 
     def _metric(self) -> np.ndarray:
-        """A step's squared length: the Sobolev norm of the splines' change, so that steps are smooth.
+        """The damping's metric: the Sobolev norm of the change in the splines, which keeps steps smooth.
 
-        An unknown's change is measured against its own size.
+        An unknown's change is measured relative to its own size.
         """
         layout, unknowns = self.layout, self._extras.unknowns
-        pairs = zip(layout.network.layers, self._problem.stiffness, strict=True)
-        forms = layout.matrix([knots.sobolev(layer, stiffness.step) for layer, stiffness in pairs])
+        pairs = zip(layout.network.layers, self._problem.sobolev_weights, strict=True)
+        forms = layout.matrix(
+            [knots.sobolev(layer, sobolev_weights.step) for layer, sobolev_weights in pairs]
+        )
         metric = np.pad(forms, (0, len(self.start) - layout.size))
         diagonal = np.where(metric.diagonal() > 0, metric.diagonal(), 1)
-        if not self._problem.sliding:  # So long that even the least damping allows no such step.
+        if not self._problem.sliding:  # This makes a shift so costly that no damping allows one.
             diagonal[np.concatenate(self._slides)] = 1e60
         sizes = np.maximum(abs(unknowns), abs(self._problem.guess))
         diagonal[len(diagonal) - len(sizes) :] = np.where(sizes > 0, sizes, 1) ** -2.0
@@ -168,7 +175,10 @@ class Residuals:
 
     @np.errstate(all="ignore")
     def _bend(self, move: np.ndarray) -> np.ndarray:
-        """`2 J^T r''`, where `r'' = 2 / h * ((r(x + h move) - r(x)) / h - J move)`."""
+        """For geodesic acceleration: `2 J^T r''`, with the residuals' second derivative r'' along `move`.
+
+        r'' = 2 / h * ((r(x + h move) - r(x)) / h - J move)
+        """
         slope = (self._sampled(self._point + _PROBE * move) - self._residuals) / _PROBE
         bend = 2 * self._jacobian.transposed_times(2 / _PROBE * (slope - self._jacobian.times(move)))
         bend[: self.layout.size][self.layout.fixed] = 0
@@ -184,17 +194,19 @@ class Residuals:
 
     @np.errstate(all="ignore")
     def measure(self, point: np.ndarray) -> Measure:
-        """On all training rows, whether this round drew them or not."""
+        """The loss on all training rows, whether this round drew them or not."""
         loss = float(sum((part**2).sum() for part in self.scaled(point)))
         return Measure(loss, loss)
 
     @np.errstate(all="ignore")
     def extras(self, point: np.ndarray) -> Extras:
         sizes = (np.linalg.norm(part, axis=1) for part in self.scaled(point))
-        memory = _MEMORY if self._extras.needs else 0
-        needs = [
+        memory = _MEMORY if self._extras.priorities else 0
+        priorities = [
             memory * old + (1 - memory) * size / size.mean() if 0 < size.mean() < np.inf else old
-            for old, size in zip(self._needs, sizes, strict=True)
+            for old, size in zip(self._priorities, sizes, strict=True)
         ]
         unknowns = point[len(point) - len(self._extras.unknowns) :]
-        return Extras(unknowns, needs, self._extras.rounds + 1, [point[places] for places in self._slides])
+        return Extras(
+            unknowns, priorities, self._extras.rounds + 1, [point[places] for places in self._slides]
+        )

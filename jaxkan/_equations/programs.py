@@ -48,7 +48,10 @@ def _chunks(points: np.ndarray, size: int, rows: np.ndarray | slice = slice(None
 
 
 class Programs:
-    """The conditions, for networks of one structure with up to `length` parameters and `intervals`."""
+    """The compiled residuals and Jacobians of the conditions.
+
+    They serve every network of one structure with up to `length` parameters and `intervals` for each input.
+    """
 
     def __init__(self, conditions: Sequence[Checked], length: int, intervals: int) -> None:
         self.conditions, self._length, self._intervals = conditions, length, intervals
@@ -57,11 +60,14 @@ class Programs:
         self._jacobians = [jax.jit(jax.vmap(jax.jacrev(f), (None, None, None, 0))) for f in functions]
 
     def alike(self, condition: Checked) -> "Programs":
-        """Another condition, for the same networks."""
+        """The programs of another condition, for the same networks."""
         return Programs([condition], self._length, self._intervals)
 
     def moved(self, number: int, points: np.ndarray) -> "Programs":
-        """One condition, whose values and weights are all alike, at other points, still compiled."""
+        """Condition `number` at other points, without compiling again.
+
+        Its values and weights must be uniform.
+        """
         other, old = copy.copy(self), self.conditions[number]
         values, weight = (array[np.zeros(len(points), int)] for array in (old.values, old.weight))
         other.conditions = [old._replace(points=points, values=values, weight=weight)]
@@ -103,7 +109,7 @@ class Programs:
 
 
 class Term(NamedTuple):
-    """Some conditions' residuals on these rows, flattened in order, each times its `scale`."""
+    """A part of the loss: some conditions' residuals on these rows, flattened, each times its `scale`."""
 
     programs: Programs
     rows: Sequence[np.ndarray]
@@ -123,11 +129,15 @@ class Term(NamedTuple):
 
 
 def visited(conditions: Sequence[Checked], network: Network, unknowns: np.ndarray) -> np.ndarray:
-    """The distinct points (n, in) at which the residuals call u. They need not be a condition's own."""
-    seen = [np.empty((0, network.in_features))]
+    """The distinct points (n, in) at which the residuals call u.
+
+    They need not be a condition's own, as with a periodic boundary. So each residual is run on a stand-in for
+    u, which sends its arguments to the host.
+    """
+    calls = [np.empty((0, network.in_features))]
 
     def note(bits: Array) -> np.ndarray:
-        seen.append(np.array(bits).reshape(-1, 2).view(np.float64).reshape(-1, network.in_features))
+        calls.append(np.array(bits).reshape(-1, 2).view(np.float64).reshape(-1, network.in_features))
         return np.zeros(bits.shape[:-2], np.float32)
 
     def u(x: Array) -> Array:
@@ -138,16 +148,17 @@ def visited(conditions: Sequence[Checked], network: Network, unknowns: np.ndarra
         return jnp.full(network.out_features, jnp.exp(zero * x.sum()))
 
     for condition in conditions:
-        before = len(seen)
+        before = len(calls)
         program = jax.jit(jax.vmap(functools.partial(condition.residual, u), (0, None)))
         jax.block_until_ready(program(condition.points[:1], unknowns))
-        # On a single core, a callback that is handed more than 100 kB waits for itself.
-        size = max(50_000 // max((noted.nbytes for noted in seen[before:]), default=1), 1)
+        # On a single core, a callback with over 100 kB of arguments deadlocks. So each call gets half of
+        # that.
+        size = max(50_000 // max((noted.nbytes for noted in calls[before:]), default=1), 1)
         for chunk in _chunks(condition.points, size):
             jax.block_until_ready(program(chunk, unknowns))
-        if len(seen) == before and not len(unknowns):
+        if len(calls) == before and not len(unknowns):
             raise ValueError(f"The residual of {condition.name} does not depend on u: call u(p) in it.")
-    points = np.concatenate(seen)
+    points = np.concatenate(calls)
     if not len(points := points[np.isfinite(points).all(1)]):
         raise ValueError("No residual depends on u at a finite point: call u(p) in at least one.")
     return np.unique(points, axis=0)

@@ -8,7 +8,7 @@ from jaxkan._fit.loop import Kept
 from jaxkan._model.network import Network
 from jaxkan._surgery.grids import center_and_size, representative
 
-# Losses, which are squared shares of the solution's spread: 10%, 0.1% and 0.01%.
+# Thresholds on the loss. They stand for residuals of 10%, 0.1% and 0.01% of the solution's spread.
 POOR, STALLED, _NEGLIGIBLE = 1e-2, 1e-6, 1e-8
 # A loss within this factor of the noise's is put down to noise. The estimate is rough on a few points.
 _NOISE_FACTOR = 4
@@ -38,9 +38,10 @@ def require_finite(problem: Equations, network: Network, extras: Extras) -> None
 
 
 def _noise(condition: Checked, rows: np.ndarray, residuals: np.ndarray, inputs: int) -> float:
-    """The part of a condition's loss that differs between neighbouring points (Rice 1984).
+    """The part of a condition's loss that is due to noise in its measurements.
 
-    Only measurements have noise, and they come as `values` that vary or as further columns of the points.
+    It is half the summed squared difference between the residuals at nearest neighbours (Rice 1984). Only
+    measurements have noise, and they come as `values` that vary or as further columns of the points.
     """
     from scipy.spatial import KDTree
 
@@ -84,7 +85,10 @@ def undersampled(problem: Equations, kept: Kept, tolerance: float) -> bool:
 
 
 def undetermined(problem: Equations, kept: Kept) -> np.ndarray:
-    """Which unknowns can change, alone or together, without any change in the residuals."""
+    """Which unknowns can change, alone or together, without any change in the residuals.
+
+    Those are the ones with a component in the null space of their block of J^T J.
+    """
     if not (count := len(problem.guess)):
         return np.zeros(0, bool)
     at = problem.objective(kept.network, kept.extras)
@@ -99,7 +103,7 @@ def undetermined(problem: Equations, kept: Kept) -> np.ndarray:
 
 
 def rounded(problem: Equations, kept: Kept, dtype: np.dtype) -> np.ndarray:
-    """For which outputs rounding to `dtype` is an error that would count as stalled."""
-    outputs = kept.network.trace(representative(problem.points, 4096))[0]
+    """For each output, whether rounding it to `dtype` causes an error of over 0.1% of its spread."""
+    outputs = kept.network.trace(representative(problem.points, 4096)).outputs
     spread = np.maximum(outputs.std(0), kept.network.scaling[1])
     return ((outputs.astype(dtype) - outputs) / spread).var(0) > STALLED

@@ -10,7 +10,7 @@ from jaxkan._equations.jacobian import tiled
 from jaxkan._equations.programs import CHUNK
 from jaxkan._model.network import Network
 
-# One point in this many is held out, from a condition that then gives at least as many to check on.
+# One point in this many is held out, provided that this gives at least as many points to check on.
 _HELD_OUT_STRIDE = 16
 
 
@@ -32,7 +32,11 @@ def draw(odds: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
 
 
 def leverage(network: Network, points: np.ndarray) -> np.ndarray:
-    """How few other points share each point's intervals in the first layer, with a mean of 1."""
+    """How much of the first layer rests on each point, scaled to a mean of 1.
+
+    It is the sum over the inputs of 1 / (the number of points in the same interval), which is the leverage
+    that the point would have in a piecewise constant fit.
+    """
     if points.shape[1] < network.in_features:
         return np.ones(len(points))
     layer, total = network.layers[0], np.zeros(len(points))

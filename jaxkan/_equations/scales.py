@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkan._arrays import cast, to_host
-from jaxkan._equations import climb, plans, review
+from jaxkan._equations import plans, refinement, review
 from jaxkan._equations.plans import RIDGES
 from jaxkan._equations.problem import Equations, Extras
 from jaxkan._equations.programs import CHUNK, Wave
@@ -14,21 +14,23 @@ from jaxkan._model.network import Network
 from jaxkan._problems.problem import Round
 from jaxkan._surgery.grids import center_and_size, representative
 
-# The test waves have three periods across the points: in radians for each standard deviation of an input.
-# Faster waves would favour the values over the derivatives by more, and slower ones by less.
+# A residual's unit is its response to test waves that are added to u. They have three periods across the
+# points, given here in radians for each standard deviation of a uniform input. Faster waves would give
+# derivatives less weight against values, and slower ones more.
 _FREQUENCY = 3 * 2 * np.pi / 12**0.5
-# Their random directions. A unit need only be right to within a factor of about two.
+# The number of random directions for the waves. A unit need only be right to within a factor of about two.
 _WAVES = 8
-# Their amplitude, as a share of the solution's spread: the response is linear, and far above rounding.
+# The waves' amplitude, as a share of the solution's spread. The response is then linear, yet far above
+# rounding.
 _NUDGE = 1e-4
-# The spread counts as found once a trial changes it by less than this factor.
+# The solution's spread counts as known once a trial changes it by less than this factor.
 _SETTLED = 4
-# The sets of directions to try. In two variables, one of them is then within a few degrees of any wave.
+# The sets of ridge directions to try. In two variables, one of them is within a few degrees of any wave.
 _DRAWS = 8
 
 
 class _Probe(NamedTuple):
-    """A condition's residuals on a few rows, and their change for each unit of some waves."""
+    """A condition's residuals on a few rows, and their derivative by the amplitude of each test wave."""
 
     residuals: np.ndarray  # (rows, k)
     responses: np.ndarray  # (waves, rows, k)
@@ -51,18 +53,18 @@ def _probes(problem: Equations, network: Network, extras: Extras, waves: list[Wa
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:
-    """Of the finite values, for each entry of the last axis."""
+    """The RMS of the finite values, for each entry of the last axis."""
     finite = np.isfinite(values).reshape(-1, values.shape[-1])
     squares = np.where(finite, values.reshape(finite.shape), 0) ** 2
     return np.sqrt(squares.sum(0) / np.maximum(finite.sum(0), 1))
 
 
-def weighed(
+def with_units(
     problem: Equations, network: Network, extras: Extras, spread: np.ndarray | None = None
 ) -> Equations:
-    """The problem with each residual in units of its response to a wave as large as the solution's `spread`.
+    """The problem with a unit for each residual: its RMS response to waves with the solution's `spread`.
 
-    A residual of 1e-6 then stands for a ripple of about 1e-6 of the solution, in any condition.
+    A residual of 1e-6 units then stands for an error of about 1e-6 of the solution, in any condition.
     """
     rng, (center, size) = np.random.default_rng(0), center_and_size(problem.points.T)
     waves = []
@@ -100,14 +102,14 @@ def respread(network: Network, spread: np.ndarray, dtype: np.dtype) -> Network:
 
 
 def _first_guess(problem: Equations, network: Network, extras: Extras, dtype: np.dtype) -> Network:
-    """A nearly constant network at the constant that suits the conditions best, by four Gauss-Newton steps.
+    """A nearly constant network, at the best constant that four Gauss-Newton steps find.
 
-    Its spread is the size of the waves that would explain what is left. Residuals that are not finite
-    are left out, since log(u) or 1 / u has no value until the other conditions have moved u from 0.
+    Its spread is the amplitude of the waves that would explain the remaining residuals. Those that are not
+    finite are left out, since log(u) or 1 / u has no value until the other conditions have moved u from 0.
     """
     still = network.with_params([(0 * w, *rest) for w, *rest in network.params])
     for _ in range(4):
-        (offset, spread), units = still.scaling, weighed(problem, still, extras).units
+        (offset, spread), units = still.scaling, with_units(problem, still, extras).units
         constants = [Wave(a, np.zeros(network.in_features), np.zeros(())) for a in np.diag(spread)]
         parts = [
             (np.vstack([responses, left[None]]) / unit / left.size**0.5).reshape(len(spread) + 1, -1)
@@ -123,36 +125,39 @@ def _first_guess(problem: Equations, network: Network, extras: Extras, dtype: np
 
 
 def _trial(problem: Equations, network: Network, extras: Extras) -> Run:
-    """Four steps, which are enough to show the size of the solution."""
-    return climb.one_round(problem, climb.start(problem, network, extras), Round(4)).runs[0]
+    """Train for four steps, which are enough to show the size of the solution."""
+    return refinement.one_round(problem, refinement.start(problem, network, extras), Round(4)).runs[0]
 
 
 def _settled(start: Scaled, dtype: np.dtype) -> tuple[Scaled, float]:
-    """The scales that trials show, and the last one's loss in them. Up to 8 are made, until they agree."""
+    """Alternate short trials with rescaling to their solution, until the spread settles or for 8 trials.
+
+    It returns the scaled start, and the last trial's loss in those units.
+    """
     (problem, network, extras), loss = start, 0.0
     for _ in range(8):
         review.require_finite(problem, network, extras)
         if (run := _trial(problem, network, extras)).status == "diverged":
             break
-        outputs, old = run.network.trace(representative(problem.points, 4096))[0], network.scaling[1]
+        outputs, old = run.network.trace(representative(problem.points, 4096)).outputs, network.scaling[1]
         network = _rescaled(network, outputs.mean(0), outputs.std(0), dtype)
         extras, change = Extras(run.extras.unknowns), network.scaling[1] / old
-        problem = weighed(problem, run.network, extras, network.scaling[1])
+        problem = with_units(problem, run.network, extras, network.scaling[1])
         loss = problem.loss(run.network, extras)
         if (abs(np.log(change)) < np.log(_SETTLED)).all():
             break
     return Scaled(problem, network, extras), loss
 
 
-def found(problem: Equations, model: Network) -> Scaled:
-    """A new network with the solution's scales, and directions that suit the solution.
+def initial(problem: Equations, model: Network) -> Scaled:
+    """The start for a new model: the solution's scales, the residuals' units, and ridge directions.
 
-    Turning a direction onto a short wave bends the first layer, which costs digits later. So if a trial
-    ends poorly, other directions are tried, and the best are taken.
+    If no direction suits a short wave in the solution, training bends the first layer, which limits the final
+    accuracy. So if a trial ends poorly, other sets of directions are tried, and the best is taken.
     """
-    extras, grids = Extras(problem.guess), RIDGES.ladder(model)[0]
+    extras, grids = Extras(problem.guess), RIDGES.stages(model)[0]
     network = _first_guess(problem, plans.straight(model, problem.points, grids), extras, model.dtype)
-    problem = weighed(problem, network, extras).replace(stiffness=RIDGES.stiffness(network))
+    problem = with_units(problem, network, extras).replace(sobolev_weights=RIDGES.sobolev_weights(network))
     scaled, loss = _settled(Scaled(problem, network, extras), model.dtype)
     if not loss > review.POOR or len(model.layers) == 1 or model.in_features == 1:
         return scaled

@@ -2,19 +2,19 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import to_host, usual_promotion
 from jaxkan._equations import knots, plans, review, sampling
-from jaxkan._equations.climb import Climb
 from jaxkan._equations.conditions import Checked, Condition, Unknowns, check, input_names, listed
 from jaxkan._equations.gaps import Gaps
 from jaxkan._equations.problem import Equations
 from jaxkan._equations.programs import Programs, visited
+from jaxkan._equations.refinement import Refinement
 from jaxkan._equations.schedule import Schedule
 from jaxkan._fit.loop import drive
 from jaxkan._fit.recipe import MAX_LM_PARAMETERS
@@ -25,16 +25,16 @@ from jaxkan._surgery.grids import center_and_size
 
 
 def _programs(network: Network, conditions: list[Checked], unknowns: int, new: bool) -> Programs:
-    """With room for the largest network that a plan may come to."""
+    """Compile the conditions, with room for the largest network that either plan can reach."""
     own = tuple(1 if new else layer.shape.grid for layer in network.layers)
-    ladders = [plan.ladder(network) for plan in (plans.RIDGES, plans.FRONTS)]
-    least = max(plans.size(network, ladder[0] if new else own) for ladder in ladders)
+    all_stages = [plan.stages(network) for plan in (plans.RIDGES, plans.FRONTS)]
+    least = max(plans.size(network, stages[0] if new else own) for stages in all_stages)
     if least > MAX_LM_PARAMETERS:
         raise ValueError(
             f"solve takes up to {MAX_LM_PARAMETERS:,} parameters, but this model needs {least:,}: "
             "use fewer nodes. Six hidden nodes suit most equations in two variables."
         )
-    finest = [tuple(map(max, own, ladder[-1])) for ladder in ladders]
+    finest = [tuple(map(max, own, stages[-1])) for stages in all_stages]
     length = max(plans.size(network, grids) for grids in finest)
     slides = sum(layer.shape.inputs for layer in network.layers)
     return Programs(conditions, length + slides + unknowns, max(map(max, finest)))
@@ -49,7 +49,7 @@ def _problem(network: Network, conditions: list[Checked], guess: np.ndarray, new
     return Equations(programs, points, guess, rows, units, gaps=gaps)
 
 
-def _warn(leader: Climb, constants: Unknowns, dtype: np.dtype) -> None:
+def _warn(leader: Refinement, constants: Unknowns, dtype: np.dtype) -> None:
     """Warn of unknowns that the conditions leave open, and of outputs that `dtype` is too coarse for."""
     loose = constants.named(review.undetermined(leader.problem, leader.best))
     if names := [name for name, entries in loose.items() if entries.any()]:
@@ -68,7 +68,7 @@ def solve(
     model: KAN,
     conditions: Sequence[Condition],
     *,
-    unknowns: Mapping[str, Any] | None = None,
+    unknowns: Mapping[str, ArrayLike] | None = None,
     steps: int = 400,
     tolerance: float = 5e-8,
     progress: bool | None = None,
@@ -125,7 +125,7 @@ def solve(
         history(checks),
         status,
         "lm",
-        Recipe("lm", grids, len(schedule.climbs), steps, smoothness="falling"),
+        Recipe("lm", grids, len(schedule.refinements), steps, smoothness="falling"),
         unknowns={name: value.copy() if value.ndim else float(value) for name, value in found.items()},
         residuals=tuple(residuals.tolist()),
     )

@@ -9,16 +9,19 @@ import numpy as np
 from jaxkan._estimators.jumps import Jump, find_jumps
 from jaxkan._model.modules import Width
 
+# A quarter of fewer rows is too few to compare designs on. Of a larger table, a sample is enough for that.
 _FEWEST_ROWS, _MOST_ROWS = 50, 16_000
-# Enough for two of them to be held out.
+# The most extreme targets that are dealt out between the two sides of the split. Of eight, two are held out.
 _FAR_ROWS = 8
-# Fewer rows cannot spare enough to stop by.
+# Early stopping holds out a sixth of the rows, which a smaller table cannot spare.
 _FEWEST_TO_STOP = 300
 # A loss under this share of the targets' variance leaves little noise to learn.
 _NEARLY_EXACT = 0.01
 
 
 class Design(NamedTuple):
+    """The choices that an estimator makes before it calls `fit`."""
+
     hidden: tuple[Width, ...]
     warped: bool  # whether heavy-tailed columns go in as normal scores
     stops_early: bool = False  # whether some rows are kept back, to end training where they fit best
@@ -27,23 +30,27 @@ class Design(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """A design that was trained on some of the rows, on each of all the rows."""
+    """The result of training a design on some rows, with one entry for each row that it was evaluated on."""
 
     losses: np.ndarray
     residuals: np.ndarray | None  # (rows, outputs); None under a loss of the user's
 
 
 def _hidden_layers(rows: int, inputs: int, outputs: int) -> list[tuple[int, ...]]:
-    """A narrow layer, which second-order steps can train, and one that grows with the rows."""
+    """The hidden widths to try: a narrow layer that Levenberg-Marquardt can train, and a wider one.
+
+    The wider one has a node for every 200 rows. Neither exceeds 2 * inputs + outputs, which for one output is
+    the width in the Kolmogorov-Arnold theorem.
+    """
     most = min(2 * inputs + outputs, max(32, outputs))
     narrow, wide = (min(max(width, 4, 2 * outputs), most) for width in (0, rows // 200))
     return [] if inputs == 1 else [(narrow,), (wide,)] if wide >= 2 * narrow else [(wide,)]
 
 
 def _split(rows: int, values: np.ndarray | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Three quarters of the rows to train on, and the rest.
+    """The numbers of the rows to train on, which are three quarters, and of those to test on.
 
-    A few far-out `values` may hold most of the variance, so each side gets its share of them.
+    A few extreme targets in `values` may hold most of the variance, so each side gets its share of them.
     """
     order = np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS]
     test = order[: len(order) // 4]
@@ -95,7 +102,8 @@ def choose(
 
     def better(safe: Design, others: Sequence[Design]) -> Design:
         gain = losses(safe) - losses(other := best([safe, *others]))
-        # A gain on a few far-out rows is never many standard errors, however large, so halving counts too.
+        # The gain must be 1.5 standard errors, or half the loss. The second is for a gain on a few extreme
+        # rows, which is never many standard errors, however large it is.
         clear = gain.mean() > min(1.5 * gain.std() / np.sqrt(len(gain)), abs(losses(safe).mean()) / 2)
         return other if clear else safe
 

@@ -12,8 +12,10 @@ from sklearn.utils import _safe_indexing, check_array
 
 from jaxkan._problems.losses.tempered import Tempered
 
-# Up to this many levels get an input each. More would add more weights than most tables can settle.
+# A category with up to this many levels is one-hot encoded. One with more is target encoded, since an input
+# for each level would add more weights than most tables can determine.
 MOST_INDICATORS = 8
+# For target encoding. Each training row is encoded from the other folds, which hold 90% of the rows.
 _FOLDS = 10
 _TYPES = {
     "category": ("categor", "enum"),
@@ -160,7 +162,7 @@ class Encoding(NamedTuple):
 
 
 def _numeric(name: str, values: np.ndarray, weight: np.ndarray) -> Encoding:
-    """The median fills the gaps, and a second input marks them, so a gap has an effect of its own."""
+    """Fill a numeric column's gaps with its median. If it has any, add an input that marks them."""
     known = ~np.isnan(values)
     median = (
         np.quantile(values[known], 0.5, weights=weight[known], method="inverted_cdf") if known.any() else 0
@@ -195,7 +197,7 @@ def _categorical(
     weight: np.ndarray,
     folds: np.ndarray,
 ) -> tuple[Encoding, np.ndarray]:
-    """The encoding, and the inputs to train on."""
+    """A category's one-hot or target encoding, and its inputs for the training rows."""
     codes, count = np.where(np.isnan(values), len(levels), values).astype(int), len(levels) + 2
     sizes = np.bincount(codes, weight, count)
     present = np.flatnonzero(sizes)
@@ -216,9 +218,10 @@ def _categorical(
 
 
 def without_outliers(y: np.ndarray, robust: bool) -> np.ndarray:
-    """Targets (rows, out) for the levels' means, clipped so that a wrong one does not spoil its level.
+    """The targets (rows, out) for target encoding, clipped so that an outlier does not spoil a mean.
 
-    A `robust` loss expects many such targets, so all are clipped that lie far beyond the middle 80%.
+    A `robust` loss expects many outliers. Targets are then clipped to the range of the middle 80%, widened by
+    its own width on each side.
     """
     if not robust:
         return Tempered.of(y[:, :0], y).winsorized(y)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-# In standard errors. Noise alone reaches this in about one column of a thousand.
+# The threshold of the test, in standard errors. Noise alone reaches it in about one column of a thousand.
 _SIGNIFICANT = 4.5
 _MOST_IN_A_COLUMN = 3
-# A window has a twentieth of the rows, which is well inside an interval of the default grid.
+# A window has a twentieth of the rows, and so is well inside one interval of the default grid.
 _WINDOW_SHARE, _SMALLEST_WINDOW = 0.05, 20
 
 
@@ -20,7 +20,12 @@ class Jump(NamedTuple):
 
 
 def _contrasts(residuals: np.ndarray, window: int) -> np.ndarray:
-    """Welch's statistic between the `window` rows before and after each gap; the largest over the outputs."""
+    """Welch's t statistic between the `window` rows before each gap and those after it: (rows - 1,).
+
+        t = |mean after - mean before| / sqrt((variance after + variance before) / window)
+
+    With several outputs it is the largest. It is 0 near the ends, where a window does not fit.
+    """
     sums, squares = (np.pad(part.cumsum(0), ((1, 0), (0, 0))) for part in (residuals, residuals**2))
     means, spreads = ((total[window:] - total[:-window]) / window for total in (sums, squares))
     variances = np.maximum(spreads - means**2, 0) / window + 1e-300
@@ -39,7 +44,7 @@ def find_jumps(x: np.ndarray, residuals: np.ndarray) -> tuple[Jump, ...]:
     for number, column in enumerate(x.T if len(x) >= 4 * window else ()):
         values = column[order := np.argsort(column, kind="stable")]
         gaps = np.diff(values) > 0
-        # A spline can already take any values at so few points.
+        # A column with five values or fewer is skipped, since a spline can take any values at so few points.
         contrasts = _contrasts(residuals[order], window) * gaps * (gaps.sum() > 4)
         for _ in range(_MOST_IN_A_COLUMN):
             if contrasts[at := int(contrasts.argmax())] > _SIGNIFICANT:

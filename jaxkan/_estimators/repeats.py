@@ -1,35 +1,37 @@
-"""What an estimator makes of repeated rows and of weights, which scikit-learn holds to be the same thing.
+"""How an estimator treats repeated rows and sample weights, which scikit-learn requires to be equivalent.
 
-A copy of a row says nothing new, and must not pass for evidence that there is no noise. So copies merge
-into one row with their total weight. But where the inputs take few values, independent observations
-coincide too, and their number is evidence. Such a table keeps its repeats.
+A copy of a row says nothing new, and must not pass for evidence that there is no noise. So copies merge into
+one row with their total weight. But where the inputs take few values, independent observations coincide too,
+and their number is evidence. Such a table keeps its repeats.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._fit.tables import could_coincide
 
-# A truth table has too few distinct rows for the test of chance. It counts as discrete if
-# no column has more values than this, and the mean row comes this often.
+# A table such as a truth table has too few distinct rows for `could_coincide` to judge. It keeps its repeats
+# if no column has over `_FEW_VALUES` values, and rows occur `_OFTEN` times on average.
 _FEW_VALUES, _OFTEN = 8, 4
-# Counts that add up to more are not all spelled out as rows.
+# Repeats are expanded into at most about this many rows. Larger counts are scaled down, and become weights.
 _MOST_REPEATS = 20_000
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first of each set of equal rows, in an order that their values fix, and each row's set."""
+    """Group equal rows. Return the index of each group's first row, and the group of each row.
+
+    The groups are ordered by their values, so the result does not depend on the order of the rows.
+    """
     canonical = np.ascontiguousarray(np.where(np.isnan(rows), np.inf, rows + 0.0))
     as_bytes = canonical.view(f"V{canonical[0].nbytes}").ravel()
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
 
 
 def observations(
-    x: np.ndarray, y: np.ndarray, sample_weight: Any
+    x: np.ndarray, y: np.ndarray, sample_weight: ArrayLike | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows to train on and their positive weights, whatever order and copies they came in."""
+    """The x, y and positive weights to train on. They do not depend on the order of the given rows."""
     weight = _checks.weights(1 if sample_weight is None else sample_weight, len(x))
     x, y, weight = (array[weight > 0] for array in (x, y, weight))
     first, group = _distinct(np.column_stack([x, y]))

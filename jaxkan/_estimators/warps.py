@@ -1,8 +1,8 @@
-"""Columns that are trained on another scale, which the first layer then takes in.
+"""Monotone transforms of columns, which are applied for training and then folded into the first layer.
 
 A heavy-tailed column has nearly all its rows in a sliver of its range, so it is replaced by its normal
-scores. A spline cannot jump, so a column is pulled apart where the target does. An edge on the new scale
-is still a function of the column alone, so the trained model can be rewritten to take the raw column.
+scores. A spline cannot jump, so a gap is opened in a column where the target does. An edge of the transformed
+column is still a function of the raw column alone, so the trained model can be rewritten to take that.
 """
 
 from collections.abc import Sequence
@@ -20,16 +20,18 @@ from jaxkan._model.modules import KAN, to_model, to_network
 # The range of a column's distinct values, in interquartile ranges, above which it counts as heavy-tailed.
 # A million normal values span 7, and 10,000 exponential ones 9.
 _HEAVY = 15
-# Few enough for a warp to be smooth.
+# The number of corners of a warp to normal scores. It is small, so that the warp is smooth.
 _QUANTILES = 25
-# Straight pieces for each interval of a spline. They keep it to about a thousandth of its size.
+# Folding a warp into a spline takes this many straight pieces for each interval. The error is then about a
+# thousandth of the spline's size.
 _PIECES = 20
-# The gap at a jump, as a share of the column's range: two intervals of the default grid, in which to turn.
+# The gap that is opened at a jump, as a share of the column's range. It takes about two intervals of the
+# default grid, in which the spline can rise.
 _GAP = 0.7
 
 
 class Warp(NamedTuple):
-    """A rising broken line through these points, and flat beyond them."""
+    """An increasing piecewise linear map from `values` to `scores`, which is constant beyond them."""
 
     values: np.ndarray
     scores: np.ndarray
@@ -73,7 +75,7 @@ def warped(x: np.ndarray, warps: dict[int, Warp]) -> np.ndarray:
 
 
 def _corners(warp: Warp, count: int, dtype: np.dtype) -> np.ndarray:
-    """`count` raw values: the warp's corners, more between them, and the rest where it is flat."""
+    """`count` knots in a column's raw units: the warp's corners, more between them, and the rest beyond."""
     between = np.interp(
         np.linspace(warp.scores[0], warp.scores[-1], count - len(warp.values) - 2), warp.scores, warp.values
     )
@@ -83,7 +85,7 @@ def _corners(warp: Warp, count: int, dtype: np.dtype) -> np.ndarray:
 
 
 def on_raw_columns(model: KAN, warps: dict[int, Warp]) -> KAN:
-    """A model of `warped(x)` as a model of x. The splines of its first layer become broken lines."""
+    """Rewrite a model of `warped(x)` as a model of x. Its first layer becomes splines of degree 1."""
     dtype, network = to_network(model).dtype, to_host(to_network(model))
     layer = network.layers[0]
     count = min(_PIECES * max(layer.shape.grid, 5) + _QUANTILES + 2, _checks.MAX_GRID)

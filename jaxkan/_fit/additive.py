@@ -1,9 +1,8 @@
-"""The baseline that a network has to beat: a sum of one curve for each column.
+"""The baseline that a network has to beat: an additive model, which is a sum of one curve for each column.
 
-With few rows, many columns or much noise, a network can settle on a fit that new rows do not bear out.
-An additive model is a convex problem, and cross-validation can tell how good it is. This one averages
-over the lasso and the ridge, on lines in the columns and on curves in their ranks. Every network
-can represent it.
+With few rows, many columns or much noise, a network can settle on a fit that does not generalise. An additive
+model is a convex problem, and cross-validation measures its error. This one is an average of lasso and ridge
+fits, on lines in the columns and on curves in their ranks. Every network can represent it.
 """
 
 import math
@@ -25,18 +24,20 @@ from jaxkan._surgery.grids import follow
 
 # A network that is expected to leave less than this share of the variance needs no baseline.
 _GOOD = 0.01
-# Finer curves, or more rows, would add time and little else.
+# Limits on the baseline's grid, rows and basis values. More would add time, and little accuracy.
 _GRID, _MOST_ROWS, _MOST_VALUES = 8, 4000, 1 << 24
-# A curve has more ways than a trend to match noise by chance, so it has to earn more to enter.
+# The standard deviation of the largest curve feature, where a trend has 1. A smaller feature is penalised
+# more. Curves have more ways to match noise by chance, so they need more evidence to enter.
 _CURVE_SIZE = 0.7
-# A line is scaled by 1 / (1 + this * the largest share of its variance that one row has). Cross-validation
-# cannot test a slope that rests on one row, and the next rows of such a column may lie much further out.
+# A line feature is divided by 1 + _LEVERAGE_COST * h, where h is the largest share of its variance that one
+# row has. Cross-validation cannot test a slope that rests on one row, and new rows of such a column may lie
+# much further out.
 _LEVERAGE_COST = 4
 
 
 class Baseline(NamedTuple):
     run: Run
-    rows: Rows  # that it was fitted to, with any that `fit` held out first
+    rows: Rows  # those that it was fitted to; any that `fit` held out from the network come first
     losses: np.ndarray  # its cross-validated squared error on each
 
 
@@ -48,9 +49,10 @@ def _line(layer: Layer) -> np.ndarray:
 
 
 def _ranks(layer: Layer, z: np.ndarray) -> np.ndarray:
-    """The coefficients of a spline that rises with the rank of z, and ends level in a long tail.
+    """The coefficients (in, grid + degree) of a spline that approximates each input's empirical CDF.
 
-    A tail is long if it reaches past Tukey's outer fence, three interquartile ranges beyond its quartile.
+    It ends level in a long tail, which is one that reaches past Tukey's outer fence: three interquartile
+    ranges beyond its quartile.
     """
     ranks = _line(layer)
     for coefficients, column in zip(ranks, z, strict=True):
@@ -63,11 +65,11 @@ def _ranks(layer: Layer, z: np.ndarray) -> np.ndarray:
 
 
 def _features(layer: Layer, z: np.ndarray, weight: np.ndarray) -> list[np.ndarray]:
-    """Two sets of centred splines for each input, as their coefficients (in, splines, grid + degree).
+    """Two sets of centred features for each input, as spline coefficients (in, features, grid + degree).
 
-    The first is a line. The second is a trend in the ranks, and then curves that are uncorrelated with it
-    and with each other. Those are the principal components of a random walk over the ranks, so rough
-    curves are small, and none can swing in the gap before an outlier.
+    The first set is a single line. The second is a trend in the ranks, followed by curves that are
+    uncorrelated with the trend and with each other. The curves are the principal components of a random walk
+    over the ranks. So the rough ones are small, and none can swing in the gap before an outlier.
     """
     basis, ranks = _basis(layer, z), _ranks(layer, z)
     steps = np.tri(ranks.shape[1])[:, 1:].T * np.sqrt(np.maximum(np.diff(ranks), 0))[..., None]
@@ -93,7 +95,10 @@ def _basis(layer: Layer, z: np.ndarray) -> np.ndarray:
 
 
 def _averaged(member: Member, layer: Layer, z: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """The model's spline coefficients (out, in, grid + degree), and its cross-validated outputs."""
+    """Fit both sets of features along their penalty paths, and average the fits by `lasso.model_weights`.
+
+    It returns the spline coefficients (out, in, grid + degree), and the cross-validated outputs.
+    """
     basis, sets, scaling = _basis(layer, z), _features(layer, z, rows.weight), np.stack(member.scales[:2])
     tables = (rows._replace(x=(forms @ basis).transpose(2, 0, 1)) for forms in sets)
     paths = [lasso.path(table, member.loss, scaling) for table in tables]
@@ -107,11 +112,14 @@ def _averaged(member: Member, layer: Layer, z: np.ndarray, rows: Rows) -> tuple[
 
 
 def _network(member: Member, rows: Rows, grid: int) -> tuple[Network, np.ndarray]:
-    """The additive model as the member's network, and its cross-validated outputs on the rows."""
+    """Fit the additive model, and write it into a network of the member's shape.
+
+    It also returns the cross-validated outputs on the rows.
+    """
     outputs, held_out = member.given.out_features, np.empty(rows.y.shape)
 
     def edit(index: int, layer: Layer, z: np.ndarray) -> Layer:
-        """The first nodes of every layer carry the outputs. The others are left for later training."""
+        """Set the first nodes of a layer to carry the outputs. The other nodes keep their random weights."""
         weight, groups = layer.weight.copy(), layer.groups[:outputs]
         weight[: groups[-1].stop] = 0
         if index:  # A later layer passes each output on unchanged.
@@ -133,15 +141,20 @@ def _squares(member: Member, outputs: np.ndarray, rows: Rows) -> np.ndarray:
 
 
 def _errors(member: Member, network: Network, rows: Rows) -> np.ndarray:
-    return _squares(member, activations(network, rows.x)[0], rows)
+    return _squares(member, activations(network, rows.x).outputs, rows)
 
 
 def _beats(member: Member, run: Run, baseline: Baseline, held_out: bool) -> bool:
-    """Whether the run should do better on new rows. `held_out` says that `fit` chose its validation rows."""
+    """Whether the network of `run` should do better than the baseline on new rows.
+
+    `held_out` says that `fit` took the validation rows from the training table, so the baseline has
+    cross-validated losses on them.
+    """
     rows, losses = baseline.rows, baseline.losses
     if member.validation is None:
-        # The run's score is pessimistic, as a race among many starts needs. Here that would lose good
-        # networks, and plain generalised cross-validation would keep bad ones. This is halfway between.
+        # The run's score is training / left^4, as `Levenberg` computes it. That is pessimistic, which suits a
+        # choice among many starts, but here it would reject good networks. Plain generalised
+        # cross-validation, training / left^2, would keep bad ones. This compares training / left^3.
         training = rows.weight @ _errors(member, run.kept.network, rows)
         return training**0.25 * run.kept.score**0.75 < rows.weight @ losses
     check = member.validation.whole()
@@ -155,6 +168,7 @@ def _beats(member: Member, run: Run, baseline: Baseline, held_out: bool) -> bool
 
 
 def fitted(member: Member, grid: int, recipe: Recipe) -> Baseline:
+    """The baseline for the member's table, on this grid."""
     data, validation = member.data, member.validation
     assert isinstance(data, Table)
     most = min(_MOST_ROWS, max(_MOST_VALUES // (member.given.in_features * (_GRID + 4)), 200))
@@ -169,8 +183,9 @@ def fitted(member: Member, grid: int, recipe: Recipe) -> Baseline:
 
 
 def challenge(member: Member, run: Run, grid: int, recipe: Recipe) -> Run | None:
-    """The additive model as the end of this run, or None if the network is better."""
-    # Adam's loss on fewer rows than weights says nothing about new rows.
+    """The run with the baseline as its result, or None if its network beats the baseline."""
+    # The run's score predicts its error on new rows only with the evidence, with validation rows, or with
+    # more rows than weights. Otherwise the baseline is taken.
     judged = recipe.smoothness == "evidence" or member.validation or (recipe.rows or 0) > member.given.size
     if judged and run.kept.score < _GOOD:
         return None

@@ -24,7 +24,10 @@ SETTINGS_FILE, LOCK_FILE, STATE_FILE = "jaxkan-run.json", "jaxkan-run.lock", "st
 
 
 class Checkpoints:
-    """Keeps the two latest snapshots. Nothing is touched until `resume` has recognised the run."""
+    """Saves a run's snapshots in the background, and keeps the latest two.
+
+    Nothing in the folder is changed until `resume` has checked that it belongs to this run.
+    """
 
     def __init__(self, options: Options) -> None:
         import fsspec
@@ -56,7 +59,7 @@ class Checkpoints:
         return stored["version"], settings
 
     def _entries(self, pattern: str = r"jaxkan_(\d+)") -> dict[str, int]:
-        """The path and the number of each step, oldest first."""
+        """The folder's checkpoints, oldest first, as a map from path to step number."""
         paths = self._files.ls(self._folder, detail=False) if self._files.exists(self._folder) else []
         matches = ((re.fullmatch(pattern, path.rstrip("/").rpartition("/")[2]), path) for path in paths)
         return {path.rstrip("/"): n for n, path in sorted((int(m[1]), path) for m, path in matches if m)}
@@ -78,7 +81,10 @@ class Checkpoints:
         return ValueError(f"Another run is using {self._name}: wait for it to end, or use another folder.")
 
     def _claim(self, settings: dict[str, Any]) -> None:
-        """Refuse a folder that belongs to another run, or that one is using."""
+        """Lock the folder and record the run's settings.
+
+        Refuse one that belongs to another run, or is in use.
+        """
         old = self._settings
         if changed := [
             name for name in settings if old is not None and not same(old.get(name), settings[name])
@@ -99,7 +105,7 @@ class Checkpoints:
             self._write(SETTINGS_FILE, json.dumps({"version": FORMAT_VERSION, "settings": settings}).encode())
 
     def resume(self, settings: dict[str, Any], first: Snapshot, unit: np.ndarray) -> Snapshot:
-        """The latest snapshot that is whole; `first` if there is none."""
+        """The latest snapshot that can be read, or `first` if the folder has none."""
         self._claim(settings)
         self._writer = self._cleanup.enter_context(concurrent.futures.ThreadPoolExecutor(1))
         entries, damage = self._entries(), None
@@ -128,7 +134,10 @@ class Checkpoints:
             self._due = time.monotonic() + self._options.checkpoint_every
 
     def save(self, at: Snapshot, wait: bool = False) -> None:
-        """Start writing in the background. A round that was cut short has used up the state it began with."""
+        """Start writing the snapshot in the background. With `wait`, return only once it is written.
+
+        Nothing is written if the snapshot's arrays were donated to a round that was then cut short.
+        """
         self._writing.result()
         states = jax.tree.leaves([team.state for team in at.teams])
         if at.position[0] > self._saved and not any(
@@ -147,7 +156,8 @@ class Checkpoints:
             _sharding.from_each_host(0, self._options.mesh)
 
     def _store(self, at: Snapshot, before: int) -> None:
-        # A bucket has no locks, so there a second run shows by its steps.
+        """Write the snapshot, and remove all others but that of step `before`."""
+        # A bucket has no locks. There, a step that this run did not write reveals a second run.
         if any(step > before and step not in self._known for step in self._entries().values()):
             raise self._in_use()
         self._write(f"jaxkan_{at.position[0]}/{STATE_FILE}", snapshots.encode(at))

@@ -1,4 +1,7 @@
-"""What must be the same for a run to resume, under the names that its user knows."""
+"""The settings that must match for a run to resume from a checkpoint.
+
+The keys are words that the user knows, since an error lists those that differ.
+"""
 
 import json
 import math
@@ -7,11 +10,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _sharding
 from jaxkan._fit.options import Options
 from jaxkan._fit.result import Recipe
-from jaxkan._fit.sources import Sampler, Stream
+from jaxkan._fit.sources import Data, Sampler, Stream
 from jaxkan._fit.start import Member
 from jaxkan._fit.tables import Table
 from jaxkan._interop import files
@@ -20,15 +24,22 @@ from jaxkan._programs import Traced
 from jaxkan._solvers import optimizers
 
 
-def _summary(*arrays: Any) -> list[float]:
-    """A few positive numbers that change with the values and their order, but not with rounding."""
+def _summary(*arrays: ArrayLike) -> list[float]:
+    """A fingerprint of the arrays that depends on their values and order, but tolerates rounding.
+
+    Each array gives two weighted sums, of its positive and of its negative parts. Neither can cancel, so they
+    can be compared by their relative difference.
+    """
     parts = [np.asarray(array, np.float64).ravel() for array in arrays]
     waves = [1.5 + np.cos(np.arange(len(part))) for part in parts]
     return [float(w @ np.maximum(sign * p, 0)) for p, w in zip(parts, waves, strict=True) for sign in (1, -1)]
 
 
-def _contents(data: Any, options: Options) -> Any:
-    """Arrays are hashed. What a device computes is rounded otherwise on the next, and is summed up."""
+def _contents(data: Data | None, options: Options) -> list[str] | list[float] | None:
+    """A fingerprint of the data: a hash of a table, a `_summary` of a sampler, and None for a stream.
+
+    A sampler's batches are computed on the device, and another device may round them differently.
+    """
     if isinstance(data, Table):
         return _sharding.from_each_host(np.bytes_(data.digest()), options.mesh).astype(str).tolist()
     if isinstance(data, Sampler):
@@ -37,7 +48,7 @@ def _contents(data: Any, options: Options) -> Any:
 
 
 def fingerprint(members: Sequence[Member], options: Options, recipe: Recipe, version: int) -> dict[str, Any]:
-    """As a checkpoint of this version has it."""
+    """The run's settings as JSON data, in the form that checkpoints of this format `version` store."""
     first, own = members[0], Traced(options.optimizer) if recipe.optimizer == "optax" else None
     network, repeatable, custom = first.given, not isinstance(first.data, Stream), first.loss.kind == "custom"
     described = files.describe(network) | ({"fitted": not first.origin.new} if version > 1 else {})
@@ -71,8 +82,8 @@ def fingerprint(members: Sequence[Member], options: Options, recipe: Recipe, ver
     return json.loads(json.dumps(settings, default=float))
 
 
-def same(old: Any, new: Any) -> bool:
-    """Whether two entries agree, but for rounding. A description is compared on the keys that both have."""
+def same(old: object, new: object) -> bool:
+    """Whether two entries agree up to rounding. Dictionaries are compared on the keys that both have."""
     if isinstance(old, dict) and isinstance(new, dict):
         return all(same(old[key], new[key]) for key in old.keys() & new.keys())
     if isinstance(old, list) and isinstance(new, list):

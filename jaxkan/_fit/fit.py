@@ -5,8 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
+import optax
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks, _sharding
 from jaxkan._fit import start
@@ -19,13 +22,26 @@ from jaxkan._fit.review import reviewed
 from jaxkan._fit.sources import Data, Sampler, Stream
 from jaxkan._fit.start import Member
 from jaxkan._fit.tables import Columns, Table
-from jaxkan._fit.training import run_course, train
+from jaxkan._fit.training import run_schedule, train
 from jaxkan._model.modules import KAN, KANLayer, origin, to_network
-from jaxkan._problems.losses import Loss
+from jaxkan._problems.losses import Loss, LossFunction
+from jaxkan._programs import Traced
 
 
-def _read_data(model: Any, options: Options, x: Any, y: Any, weight: Any, seed: int, known: Any) -> Data:
-    """The rows, checked against the model. Their `columns` hold its network, on the host and with names."""
+def _read_data(
+    model: KAN | KANLayer,
+    options: Options,
+    x: Any,
+    y: Any,
+    weight: Any,
+    seed: int,
+    known: dict[object, Traced],
+) -> Data:
+    """Check the user's data against the model, and wrap it as a table, a stream or a sampler.
+
+    The result's `columns.network` is the model's network in NumPy, with the data's column names. `known`
+    caches traced samplers across the models of `fit_many`.
+    """
     network = _sharding.fetch(to_network(model))
     columns = Columns(network, options.loss)
     if y is not None:
@@ -44,7 +60,7 @@ def _read_data(model: Any, options: Options, x: Any, y: Any, weight: Any, seed: 
     return Sampler(columns, x, seed, known) if callable(x) else Stream(columns, x)
 
 
-def _read_validation(data: Data, validation: Any) -> Table | None:
+def _read_validation(data: Data, validation: object) -> Table | None:
     if validation is None:
         return None
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
@@ -53,9 +69,17 @@ def _read_validation(data: Data, validation: Any) -> Table | None:
 
 
 def _member(
-    model: Any, data: Data, validation: Table | None, seed: int, options: Options, loss: Loss | None
+    model: KAN | KANLayer,
+    data: Data,
+    validation: Table | None,
+    seed: int,
+    options: Options,
+    loss: Loss | None,
 ) -> Member:
-    """`loss` stands for that of the options, and is traced already."""
+    """Bundle a model with its data and scales.
+
+    `loss`, if given, is traced already and replaces the options'.
+    """
     network = data.columns.network
     sample = start.sample_of(network, data, options.mesh)
     loss = loss or options.loss.traced(sample, network.out_features)
@@ -66,11 +90,11 @@ def _member(
 @_sharding.no_context_mesh()
 def fit(
     model: KAN | KANLayer,
-    x: Any,
-    y: Any = None,
+    x: ArrayLike | Iterable[Any] | Callable[[jax.Array], Any],
+    y: ArrayLike | None = None,
     *,
-    loss: str | Callable[[Any, Any], Any] = "mse",
-    optimizer: Any = "auto",
+    loss: str | LossFunction = "mse",
+    optimizer: str | optax.GradientTransformation = "auto",
     epochs: int | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
@@ -79,8 +103,8 @@ def fit(
     update_grids: bool = True,
     sparsity: float = 0.0,
     smoothness: float | None = None,
-    sample_weight: Any = None,
-    validation: Any = None,
+    sample_weight: ArrayLike | None = None,
+    validation: Sequence[ArrayLike | None] | None = None,
     restarts: int | None = None,
     mesh: Mesh | None = None,
     shard_parameters: bool = False,
@@ -163,10 +187,10 @@ def fit(
 def fit_many(
     models: Sequence[KAN],
     xs: Sequence[Any],
-    ys: Sequence[Any] | None = None,
+    ys: Sequence[ArrayLike] | None = None,
     *,
-    validation: Sequence[Any] | None = None,
-    sample_weight: Sequence[Any] | None = None,
+    validation: Sequence[Sequence[ArrayLike]] | None = None,
+    sample_weight: Sequence[ArrayLike] | None = None,
     seeds: Sequence[int] | None = None,
     **options: Any,
 ) -> list[FitResult]:
@@ -199,7 +223,7 @@ def fit_many(
                 f"{name} must have one entry for each of the {count} models, and they at least one."
             )
     members: list[Member] = []
-    known: dict[Any, Any] = {}
+    known: dict[object, Traced] = {}
     columns = ([None] * count if values is None else values for values in lists.values())
     for model, x, y, weight, held_out, seed in zip(models, *columns, strict=True):
         seed = _checks.integer("A seed", seed, 0)
@@ -213,9 +237,9 @@ def fit_many(
             f"Model {odd[0]} differs from model 0 in its shape, settings or kind of data: fit it apart."
         )
     new = all(member.origin.new for member in members)
-    course = Minibatch(members, settings, choose(members[0].data, new, True, settings, batched=True))
-    at, error = run_course(course, members, settings, course.recipe, None)
+    schedule = Minibatch(members, settings, choose(members[0].data, new, True, settings, batched=True))
+    at, error = run_schedule(schedule, members, settings, schedule.recipe, None)
     parts, stopped = zip(models, members, at.runs, strict=True), error is not None
     return delivered(
-        [reviewed(*part, settings, course.recipe.replace(rows=None), stopped) for part in parts], error
+        [reviewed(*part, settings, schedule.recipe.replace(rows=None), stopped) for part in parts], error
     )

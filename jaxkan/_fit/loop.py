@@ -1,4 +1,8 @@
-"""The one training loop. `play` is a round of it, and `drive` runs a schedule's rounds to their end."""
+"""The training loop that `fit` and `solve` share.
+
+`play` runs one round of solver steps. A schedule is a generator that calls `play` and yields a `Snapshot`
+after each round. `drive` runs a schedule to its end, and handles progress, checkpoints and signals.
+"""
 
 import contextlib
 import dataclasses
@@ -6,7 +10,8 @@ import math
 import signal
 import threading
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jax.sharding import Mesh
 
@@ -16,6 +21,9 @@ from jaxkan._model.network import Network
 from jaxkan._problems.problem import Problem, Round
 from jaxkan._progress import progress_bar
 from jaxkan._solvers.solver import Guess, Report, Solver
+
+if TYPE_CHECKING:
+    from jaxkan._fit.checkpoints import Checkpoints
 
 
 class Kept(NamedTuple):
@@ -28,27 +36,28 @@ class Kept(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """One start, on the host, and what has become of it."""
+    """The state of training from one set of initial weights, held on the host."""
 
     network: Network
     extras: Any = None  # the problem's own unknowns
-    score: float = math.inf  # the latest loss to be expected on new rows, with the penalties that count
+    score: float = math.inf  # the expected loss on new rows after the last round, plus the sparsity penalty
     checks: tuple[Check, ...] = ()
     status: str = "finished"
-    best: Kept | None = None  # by the validation rows
+    best: Kept | None = None  # the network with the lowest validation loss
     good: Kept | None = None  # the start of the last finite round, to return if the run diverges
-    ceiling: float = math.inf  # a loss above this has blown up
-    margin: float = 0.0  # the share by which a validation loss has to fall
+    ceiling: float = math.inf  # a loss above this counts as diverged
+    margin: float = 0.0  # the share by which a validation loss has to fall to count as a new best
 
     replace = dataclasses.replace
 
     @property
     def kept(self) -> Kept:
+        """The network to return: the best on validation rows, or the last good one, or else the latest."""
         fallback = self.good if self.status == "diverged" else None
         return self.best or fallback or Kept(self.network, self.extras, self.score)
 
     def after(self, guess: Guess, report: Report) -> "Run":
-        """The run after a round that began with `guess`."""
+        """The run, updated with the `report` of a round that began with `guess`."""
         training, validation = report.training, report.validation
         step, grid = report.steps + (self.checks[-1].step if self.checks else 0), guess.network.grid
         check = Check(step, grid, training.reported, validation.reported if validation else math.nan)
@@ -69,7 +78,7 @@ class Run:
 
 
 class Team(NamedTuple):
-    """Runs that a solver advances together, and its state."""
+    """Runs that share one solver state: all members of a minibatch run, or one start of a race."""
 
     runs: tuple[Run, ...]
     state: Any
@@ -78,7 +87,7 @@ class Team(NamedTuple):
 
 
 class Snapshot(NamedTuple):
-    """All that a schedule needs to go on."""
+    """All that a schedule needs in order to resume. It is what a checkpoint stores."""
 
     position: tuple[int, ...]  # its first entry grows with every snapshot
     teams: tuple[Team, ...]
@@ -90,7 +99,7 @@ class Snapshot(NamedTuple):
 
 
 def play(problem: Problem, solver: Solver, team: Team, round_: Round) -> Team:
-    """One round: move the knots and renew the penalties, take steps, validate, and keep the record."""
+    """Run one round: move the knots, renew the penalties, take the solver's steps, and record the losses."""
     runs, guesses = list(team.runs), []
     for n, run in enumerate(runs):
         try:
@@ -107,10 +116,10 @@ def play(problem: Problem, solver: Solver, team: Team, round_: Round) -> Team:
 
 @contextlib.contextmanager
 def _deferred(numbers: list[int]) -> Iterator[list[int]]:
-    """Note these signals in a list, so that the round can end first. A second Ctrl-C acts at once."""
+    """Catch these signals and list them, so that the round can end first. A second Ctrl-C raises at once."""
     caught: list[int] = []
 
-    def note(number: int, _: Any) -> None:
+    def note(number: int, _: FrameType | None) -> None:
         caught.append(number)
         if caught.count(signal.SIGINT) > 1:
             raise KeyboardInterrupt
@@ -131,12 +140,15 @@ class Ending(NamedTuple):
 
 
 def drive(
-    snapshots: Iterator[Snapshot], progress: bool | None = None, folder: Any = None, mesh: Mesh | None = None
+    snapshots: Iterator[Snapshot],
+    progress: bool | None = None,
+    folder: "Checkpoints | None" = None,
+    mesh: Mesh | None = None,
 ) -> Ending:
-    """Run a schedule, which yields where it starts and then a snapshot after every round.
+    """Run a schedule, which yields its starting snapshot and then one after every round.
 
-    Whatever stops it, the last snapshot is saved to the `folder` of checkpoints. SIGTERM then takes
-    the course that it would have taken.
+    However it stops, the last snapshot is saved to the `folder` of checkpoints. A SIGTERM is raised again
+    after that, so it has its usual effect.
     """
     at = next(snapshots)
     error: BaseException | None = None

@@ -1,4 +1,4 @@
-"""The schedule of the full-batch solvers: racing starts, walking the grids, and when to stop."""
+"""The schedule of the full-batch solvers: choosing among restarts, refining the grid, and when to stop."""
 
 import dataclasses
 import math
@@ -22,14 +22,14 @@ _Trial = Generator[None, None, Team]
 """Yields after each round, and returns the team that goes on."""
 
 
-class _Heat(NamedTuple):
-    """One stage of the halving: each start trains to `steps` on its grid, and the best `keep` go on."""
+class _Rung(NamedTuple):
+    """One rung of successive halving: each start trains to `steps` on one grid, and the best `keep` go on."""
 
     problem: LeastSquares
-    stage: int
+    stage: int  # the grid's place in `Race.stages`
     steps: int
     keep: int
-    thin: bool = False  # whether to try it with fewer hidden nodes afterwards
+    try_fewer_nodes: bool = False  # whether each start is then tried with fewer hidden nodes
     final: bool = False  # whether this is the winner on all rows, which gets a second try with less smoothing
 
 
@@ -40,21 +40,26 @@ def _score(team: Team) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Race:
-    """Successive halving among the starts (Jamieson and Talwalkar 2016), and then the winner to the end."""
+    """Successive halving among the restarts (Jamieson and Talwalkar 2016).
+
+    All starts train for a few rounds on a sample of the rows, and the worse half is dropped. That repeats
+    until `_SURVIVORS` are left. One more is dropped on each grid, and the winner trains on all rows.
+    """
 
     problem: LeastSquares
     solver: FullBatchSolver
     starts: Sequence[Network]
-    stages: Sequence[int | None]
+    stages: Sequence[int | None]  # the grids to train on in turn; None keeps the network's own
     steps: int  # the most on a grid
     move: bool = True
     sparse_on: np.ndarray | None = None  # under a sparsity penalty, the rows to judge hidden nodes on
-    patient: bool = False  # whether rounds go on that gain little, as they may under a falling smoothness
+    patient: bool = False  # whether to go on after rounds that gain little, as a falling smoothness needs
 
     def first(self) -> Snapshot:
         teams = [Team((Run(one),), self.solver.init(self.problem, [one])) for one in self.starts]
-        # Random weights alone seldom leave the basin that the penalty favours. So every third start is of
-        # another kind: with one node to a layer under a sparsity penalty, and otherwise almost unsmoothed.
+        # Starts that differ only in their random weights tend to end in the same basin. So every third start
+        # differs in kind. Under a sparsity penalty it has one node in each hidden layer, and otherwise it has
+        # almost no smoothness penalty.
         for n in range(2, len(teams), 3):
             if self.sparse_on is None:
                 teams[n] = teams[n]._replace(state=self.solver.loosened(teams[n].state) or teams[n].state)
@@ -62,92 +67,107 @@ class Race:
                 teams[n] = teams[n]._replace(runs=(Run(_narrowed(self.starts[n])),))
         return Snapshot((0, 0, 0), tuple(teams))
 
-    def _heats(self) -> Iterator[_Heat]:
+    def _rungs(self) -> Iterator[_Rung]:
+        """Yield the rungs in order. They depend only on the settings, so a resumed run has the same ones."""
         count, more = len(self.starts), self.solver.round_steps
         few, steps = self.problem.fewer(max(SEARCH_ROWS, 10 * self.starts[0].size)), more
         while count > _SURVIVORS:
-            yield _Heat(few, 0, steps := steps + more, count := max(count // 2, _SURVIVORS))
+            yield _Rung(few, 0, steps := steps + more, count := max(count // 2, _SURVIVORS))
         for stage in range(len(self.stages)):
             last = stage + 1 == len(self.stages)
             if raced := count > 1:
                 steps = self.steps // 2 + 1 if stage else self.steps
-                yield _Heat(few, stage, steps, count := 1 if last else count - 1, thin=not stage)
+                yield _Rung(few, stage, steps, count := 1 if last else count - 1, try_fewer_nodes=not stage)
             if count == 1:
-                yield _Heat(self.problem, stage, self.steps, 1, last and (stage > 0 or not raced), final=True)
+                yield _Rung(self.problem, stage, self.steps, 1, last and (stage > 0 or not raced), final=True)
 
     def snapshots(self, at: Snapshot) -> Iterator[Snapshot]:
-        """The race from `at` on. A position counts the rounds, the heats, and the teams within a heat."""
+        """Yield `at`, and then a snapshot after each further round.
+
+        A snapshot's position is the number of rounds so far, the rung, and the team whose turn it is.
+        """
         yield at
-        heats, teams, (rounds, begin, turn) = list(self._heats()), list(at.teams), at.position
-        for number, heat in list(enumerate(heats))[begin:]:
-            done = heat.stage / len(self.stages)
+        rungs, teams, (rounds, begin, turn) = list(self._rungs()), list(at.teams), at.position
+        for number, rung in list(enumerate(rungs))[begin:]:
+            done = rung.stage / len(self.stages)
             for n in range(turn, len(teams)):
-                for _ in self._turn(heat, teams, n):
+                for _ in self._turn(rung, teams, n):
                     yield Snapshot((rounds := rounds + 1, number, n), tuple(teams), done)
-            after, turn = heats[min(number + 1, len(heats) - 1)], 0
-            teams = [_entered(team, heat, after) for team in sorted(teams, key=_score)[: heat.keep]]
+            after, turn = rungs[min(number + 1, len(rungs) - 1)], 0
+            teams = [_promoted(team, rung, after) for team in sorted(teams, key=_score)[: rung.keep]]
             yield Snapshot((rounds := rounds + 1, number + 1, 0), tuple(teams), done)
 
-    def _turn(self, heat: _Heat, teams: list[Team], n: int) -> Iterator[None]:
-        """Team `n`'s part in a heat. A trial shows in `teams` once it ends, so a resumed run redoes it."""
-        for teams[n] in self._rounds(heat, teams[n], heat.steps):  # noqa: B020
+    def _turn(self, rung: _Rung, teams: list[Team], n: int) -> Iterator[None]:
+        """Train team `n` for one rung, in place, and yield after each round.
+
+        A second try replaces the team only once it has ended, so a resumed run repeats it from its start.
+        """
+        for teams[n] in self._rounds(rung, teams[n], rung.steps):  # noqa: B020
             yield None
         team = teams[n]
-        if heat.thin:
-            team = yield from self._thinned(heat, team)
-        teams[n] = (yield from self._loosened(heat, team)) if heat.final else team
+        if rung.try_fewer_nodes:
+            team = yield from self._try_fewer_nodes(rung, team)
+        teams[n] = (yield from self._retry_rougher(rung, team)) if rung.final else team
 
-    def _rounds(self, heat: _Heat, team: Team, steps: int) -> Iterator[Team]:
-        """Train until the team has had `steps` steps, or has stopped gaining."""
+    def _rounds(self, rung: _Rung, team: Team, steps: int) -> Iterator[Team]:
+        """Yield the team after each round, until it has had `steps` steps or two slow rounds in a row."""
         steps = min(steps, self.steps)
         while team.steps < steps and team.slow < 2 and (before := team.runs[0]).status != "diverged":
             most = min(self.solver.round_steps, steps - team.steps)
-            round_ = Round(most, self.stages[heat.stage], self.move, team.state.smoothness)
-            (run,), state, *_ = play(heat.problem, self.solver, team, round_)
-            # The sparsity is most of the score, and falls slowly.
+            round_ = Round(most, self.stages[rung.stage], self.move, team.state.smoothness)
+            (run,), state, *_ = play(rung.problem, self.solver, team, round_)
+            # A round is slow if it changes the score by under 2%. A sparsity penalty is most of the score and
+            # falls slowly, so with one the bar is a tenth of that.
             least = (0.02 if self.sparse_on is None else 0.002) * abs(run.score) + 1e-28
             slow = team.slow + 1 if abs(run.score - before.score) <= least and not self.patient else 0
             if run.status != "diverged":
                 run = run.replace(status="converged" if slow == 2 else "finished")
             yield (team := Team((run,), state, team.steps + most, slow))
 
-    def _trial(self, heat: _Heat, team: Team, steps: int) -> _Trial:
-        for team in self._rounds(heat, team._replace(slow=0), steps):  # noqa: B007, B020
+    def _trial(self, rung: _Rung, team: Team, steps: int) -> _Trial:
+        for team in self._rounds(rung, team._replace(slow=0), steps):  # noqa: B007, B020
             yield None
         return team
 
-    def _loosened(self, heat: _Heat, team: Team) -> _Trial:
-        """The team after a second try with rougher curves, if that is clearly better."""
+    def _retry_rougher(self, rung: _Rung, team: Team) -> _Trial:
+        """Try two rounds with almost no smoothness penalty, and go on so only if they halve the score."""
         if (run := team.runs[0]).status != "diverged" and (state := self.solver.loosened(team.state)):
             trial = Team((run.replace(score=math.inf),), state)
-            trial = yield from self._trial(heat, trial, 2 * self.solver.round_steps)
+            trial = yield from self._trial(rung, trial, 2 * self.solver.round_steps)
             if trial.runs[0].status != "diverged" and trial.runs[0].score < 0.5 * run.score:
-                return (yield from self._trial(heat, trial, heat.steps))
+                return (yield from self._trial(rung, trial, rung.steps))
         return team
 
-    def _thinned(self, heat: _Heat, team: Team, tries: int = 8) -> _Trial:
-        """The team with hidden nodes silenced for as long as that pays.
+    def _try_fewer_nodes(self, rung: _Rung, team: Team, tries: int = 8) -> _Trial:
+        """Mask the weakest hidden node and retrain, up to `tries` times, and return the best team.
 
-        Two nodes that share one node's work are a local minimum of the sparsity, which no small step leaves.
+        Two nodes that share the work of one are a local minimum of the sparsity penalty, which no small step
+        leaves. The search goes on past a result that is up to 20% worse, since a further node may go.
         """
         (run,), x = team.runs, self.sparse_on
         if tries and x is not None and (smaller := _without_weakest(run.network, x)):
             trial = Team((Run(smaller, checks=run.checks),), team.state)
-            trial = yield from self._trial(heat, trial, heat.steps)
+            trial = yield from self._trial(rung, trial, rung.steps)
             if _score(trial) < 1.2 * _score(team):
-                return min(team, (yield from self._thinned(heat, trial, tries - 1)), key=_score)
+                return min(team, (yield from self._try_fewer_nodes(rung, trial, tries - 1)), key=_score)
         return team
 
 
-def _entered(team: Team, heat: _Heat, after: _Heat) -> Team:
-    """The team as it goes from one heat to the next. Scores on other rows do not compare."""
-    if after.problem is not heat.problem:
+def _promoted(team: Team, rung: _Rung, after: _Rung) -> Team:
+    """The team as it enters the next rung.
+
+    Its step count restarts on a new grid, and its score on new rows.
+    """
+    if after.problem is not rung.problem:
         return Team((team.runs[0].replace(score=math.inf),), team.state)
-    return Team(team.runs, team.state, team.steps if after.stage == heat.stage else 0)
+    return Team(team.runs, team.state, team.steps if after.stage == rung.stage else 0)
 
 
 def winner(at: Snapshot, like: Network) -> Run:
-    """The best run, with the masks of `like`, since silenced nodes are the user's to prune."""
+    """The best run, with the masks of `like` restored.
+
+    Nodes that the race masked stay at zero, for `prune`.
+    """
     (run,) = min(at.teams, key=_score).runs
     pairs = zip(run.kept.network.layers, like.layers, strict=True)
     layers: Any = tuple(layer.replace(mask=first.mask) for layer, first in pairs)
@@ -155,7 +175,10 @@ def winner(at: Snapshot, like: Network) -> Run:
 
 
 def _without_weakest(network: Network, x: np.ndarray) -> Network | None:
-    """The network with its weakest working hidden node silenced, if any layer has more than one."""
+    """The network with its weakest active hidden node masked, or None if no layer has a node to spare.
+
+    A node is active if its attribution score is over 1e-3. Its mean moves into the next layer's bias.
+    """
     moments = edge_moments(network, x)
     found = scores(network, moments).nodes[1:-1]
     working = [np.where(nodes > 1e-3, nodes, np.inf) for nodes in found]

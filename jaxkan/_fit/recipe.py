@@ -14,15 +14,16 @@ from jaxkan._problems.supervised import FEWEST_ROWS
 from jaxkan._solvers import FULL_BATCH
 
 MAX_LM_PARAMETERS = FULL_BATCH["lm"].most_parameters
-# Adam's peak rates for a new model, and for one that has a function to lose.
+# Adam's peak learning rates. That for a trained model is lower, so that the first steps do not undo it.
 NEW_RATE, TRAINED_RATE = 0.06, 0.01
-# The most work in a step of "lm", for a regression and for a classifier. A run has about 100 steps, so the
-# second equals the 3e11 or so of a default run of Adam, compilation included. A regression gets five times
-# that, since second-order steps can gain it many digits. They gain a classifier none.
+# The most operations in a step for which "auto" takes "lm", keyed by whether the loss is a regression. A run
+# has about 100 steps, so a classifier's limit matches the 3e11 or so of a default run of Adam, compilation
+# included. A regression gets five times that, since second-order steps can gain it many digits.
 _MOST_WORK = {True: 1e10, False: 2e9}
-# The work of the race among starts, in which each takes about 40 steps: less than a run of Adam.
+# The operations that all restarts together may cost, at about 40 steps each. It is less than a run of Adam.
 _RACE_WORK = 8e10
-# With this many rows for each parameter, overfitting adds about 3% to the noise, and holding out costs more.
+# No rows are held out from a table with this many rows for each parameter. Overfitting then adds only about
+# 1/30 of the noise to the error, which is less than holding rows out would cost.
 _ROWS_A_PARAMETER = 30
 
 
@@ -35,10 +36,11 @@ def _size(network: Network, grid: int | None) -> int:
 
 
 def _work(network: Network, grid: int | None, rows: int) -> float:
-    """The cost of a step of "lm", in operations of a matmul. No clock is read, so runs repeat.
+    """The estimated cost of a step of "lm", in floating-point operations at the speed of a matmul.
 
-    The leading terms count J^T J and the factorisations. The others are NumPy's passes over the bases, the
-    Jacobian and the matrix, and its calls for each layer, weighted by how much slower than a matmul they are.
+    It reads no clock, so the same call always makes the same choice. The terms rows * out * size^2 and size^3
+    count J^T J and the factorisations. The others are NumPy's passes over the bases, the Jacobian and the
+    matrix, and its overhead for each layer, weighted by how much slower than a matmul they run.
     """
     size, nodes = _size(network, grid), sum(layer.shape.inputs for layer in network.layers)
     per_row = network.out_features * size * (size + 67) + 6700 * nodes
@@ -46,7 +48,7 @@ def _work(network: Network, grid: int | None, rows: int) -> float:
 
 
 def _optimizer(network: Network, grid: int | None, rows: int | None, options: Options) -> str:
-    """`rows` is None where the data has to come in minibatches."""
+    """The name of the optimiser to use. `rows` is None if the data has to come in minibatches."""
     size = _size(network, grid)
     if options.full_batch and size > (most := options.full_batch.most_parameters):
         raise ValueError(
@@ -66,17 +68,21 @@ def _optimizer(network: Network, grid: int | None, rows: int | None, options: Op
 
 
 def _restarts(network: Network, grid: int | None, rows: int, options: Options, name: str) -> int:
+    """How many initial weights to try with the optimiser `name`. A single layer needs only one."""
     if options.restarts or len(network.layers) == 1 or name not in FULL_BATCH:
         return options.restarts or 1
     if not FULL_BATCH[name].second_order:
         return 4 if options.optimizer == "auto" else 1
     affordable = _RACE_WORK / (40 * _work(network, grid, min(rows, SEARCH_ROWS)))
-    # Three starts are the fewest that include one of each kind, and are worth twice the budget.
+    # Every third start is of another kind (see `Race.first`). So three are tried even at twice the budget.
     return int(np.clip(affordable, 1 if affordable < 1.5 else 3, 12))
 
 
 def merges_copies(table: Table, options: Options) -> bool:
-    """Whether copies of a row should count once, since `fit` is to judge the noise from the rows."""
+    """Whether to merge identical rows into one weighted row.
+
+    That matters where `fit` estimates the noise or holds rows out: copies would pass for noiseless data.
+    """
     automatic = options.optimizer == "auto" and not options.minibatch_options
     judges = options.full_batch.second_order if options.full_batch else automatic
     few = len(table) < 1000 * table.columns.network.size
@@ -85,14 +91,14 @@ def merges_copies(table: Table, options: Options) -> bool:
 
 
 def is_default_regression(data: Data, options: Options) -> bool:
-    """Whether this is a regression on a table in memory, with no option that bears on the noise."""
+    """Whether this is a regression on a table in memory, for which the user has left training to "auto"."""
     given = options.epochs, options.steps, options.sparsity, options.minibatch_options
     plain = options.optimizer == "auto" and options.smoothness is None and not any(given)
     return plain and options.loss.regression and isinstance(data, Table) and not data.on_disk
 
 
 def tempered(data: Table, validation: Table | None, options: Options) -> Tempered | None:
-    """The loss in place of "mse", if a few targets lie far from all others."""
+    """The loss that replaces "mse" in a default regression with outlying targets. None if there are none."""
     if not (is_default_regression(data, options) and options.loss.kind == "mse"):
         return None
     tables = [data] if validation is None or validation.on_disk else [data, validation]
@@ -105,7 +111,11 @@ def tempered(data: Table, validation: Table | None, options: Options) -> Tempere
 
 
 def choose(data: Data, new: bool, validated: bool, options: Options, batched: bool) -> Recipe:
-    """The recipe, but for the lengths that `minibatch` works out. `batched` rules out full-batch solvers."""
+    """Make every choice of the run, except its steps and batch size, which `Minibatch` works out.
+
+    `new` says that the model is untrained, `validated` that the user gave validation rows, and `batched` that
+    full-batch solvers are ruled out.
+    """
     network, grids = data.columns.network, tuple(options.grids or ())
     one_host, rows = _sharding.host_count(options.mesh) == 1, len(data) if isinstance(data, Table) else 0
     if (options.restarts or 1) > 1 and not new:
@@ -131,7 +141,8 @@ def choose(data: Data, new: bool, validated: bool, options: Options, batched: bo
     if isinstance(data, Table) and options.optimizer == "auto" and not (evidence or validated or length):
         few = one_host and not data.on_disk and 20 <= rows < _ROWS_A_PARAMETER * network.size
         held_out = min(rows // 6, 10_000) if few else 0
-    # A constrained edge cannot wiggle, and is slow to leave the straight line of a stiff start.
+    # A constrained edge cannot oscillate, and is slow to leave the line that a strong first penalty makes of
+    # it.
     smoothness = "evidence" if evidence else "falling" if held_out and not network.constrained else 0.0
     rate = (NEW_RATE if new else TRAINED_RATE) if options.learning_rate is None else options.learning_rate
     return Recipe(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class FitResult:
     """A trained model, and how it got there.
 
     Attributes:
-        model: The new `KAN`; or a `KANLayer`, if that is what was trained.
+        model: The new `KAN`. If a `KANLayer` was trained, it is one too, though its type says `KAN`.
         history: Arrays with one entry for each check of the run: "step", "grid", "loss", and with
             validation rows "validation_loss". Losses are in the data's units, without penalties.
         status: "finished" after all its steps, or "converged" when it stopped gaining. Otherwise
@@ -79,8 +79,11 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def delivered(result: Any, error: BaseException | None) -> Any:
-    """The result; or, if the run was cut short, its error raised with the result attached."""
+_Result = TypeVar("_Result", FitResult, list[FitResult])
+
+
+def delivered(result: _Result, error: BaseException | None) -> _Result:
+    """Return the result. If an `error` cut the run short, raise that instead, with the result attached."""
     if error is None:
         return result
     if isinstance(error, KeyboardInterrupt):
@@ -100,6 +103,7 @@ class Check(NamedTuple):
 
 
 def history(checks: Sequence[Check], validated: bool = False) -> dict[str, np.ndarray]:
+    """The checks as the arrays of `FitResult.history`."""
     step, grid, *losses = np.array(checks, float).reshape(-1, 4).T
     columns = [step.astype(int), grid.astype(int), *losses]
     return dict(zip(Check._fields, columns[: 3 + validated], strict=False))

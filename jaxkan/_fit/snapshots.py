@@ -11,23 +11,26 @@ import jax
 import numpy as np
 
 from jaxkan._arrays import cast
-from jaxkan._fit.loop import Kept, Snapshot, Team
+from jaxkan._fit.loop import Kept, Run, Snapshot, Team
 from jaxkan._fit.result import Check
 from jaxkan._interop.files import ARRAYS
 from jaxkan._model.network import Network
 
 
 def encode(at: Snapshot) -> bytes:
-    """A host snapshot as an `.npz` file, whose entries have checksums."""
+    """A host snapshot as the bytes of an `.npz` file: its arrays, and a JSON index that names them.
+
+    An array that occurs several times is stored once. The zip format's checksums reveal any damage.
+    """
     arrays: dict[int, np.ndarray] = {}
 
-    def name(array: Any) -> Any:
+    def name(array: np.ndarray | None) -> str | None:
         return None if array is None else str(id(arrays.setdefault(id(array), array)))
 
     def network(one: Network) -> list[Any]:
         return [name(one.scaling), *([name(getattr(layer, key)) for key in ARRAYS] for layer in one.layers)]
 
-    def run(one: Any) -> dict[str, Any]:
+    def run(one: Run) -> dict[str, Any]:
         kept = [kept and [network(kept.network), kept.score] for kept in (one.best, one.good)]
         return {"network": network(one.network), "kept": kept, "past": [one.score, one.status, one.checks]}
 
@@ -46,7 +49,10 @@ def encode(at: Snapshot) -> bytes:
 
 
 def decode(content: bytes, first: Snapshot) -> Snapshot:
-    """The snapshot that `encode` wrote, of the run that began with `first`."""
+    """The snapshot that `encode` wrote.
+
+    `first`, the run's starting snapshot, supplies all static structure.
+    """
     with np.load(io.BytesIO(content)) as file:
         arrays = dict(file)
     index, (like, structure) = json.loads(arrays["index"].item()), jax.tree.flatten(first.teams[0].state)
@@ -74,7 +80,10 @@ def decode(content: bytes, first: Snapshot) -> Snapshot:
 
 
 def read_version_1(folder: Path, step: int, first: Snapshot, unit: np.ndarray, validated: bool) -> Snapshot:
-    """The snapshot in an Orbax step, whose losses are in the loss's `unit`."""
+    """Read a checkpoint of format version 1, which Orbax wrote.
+
+    Its losses were stored divided by `unit`^2.
+    """
     import orbax.checkpoint as ocp
 
     ((runs, state, *_),) = first.teams

@@ -7,7 +7,7 @@ not on the number of devices.
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any
 
 import jax
@@ -17,21 +17,23 @@ from jax.sharding import Mesh
 from jaxkan import _sharding
 from jaxkan._fit.tables import SAMPLE_ROWS, Columns, Table
 from jaxkan._kernels import memory
-from jaxkan._problems.feeds import Draws, Lookups, Slices, drawn
+from jaxkan._problems.feeds import Draws, Feed, Lookups, Slices, drawn
 from jaxkan._problems.losses import Rows
 from jaxkan._programs import Traced, compiled
 
-# Rows are shuffled within windows, each made of blocks from all over the data, so a disk reads in runs.
+# A large table is shuffled in two levels. Blocks of consecutive rows are permuted, and then rows within
+# windows of many blocks. So a window has rows from all over the table, and a disk still reads whole blocks.
 _BLOCK, _WINDOW = 256, 1 << 18
 
 
 def _slots(rows: int, mesh: Mesh | None) -> int:
+    """`rows`, rounded up to a multiple of this host's number of devices."""
     devices = 1 if mesh is None else len(mesh.local_devices)
     return -(-rows // devices) * devices
 
 
 def _filled(array: np.ndarray, capacity: int) -> np.ndarray:
-    """With unused steps at the end, so that all feeds have one shape."""
+    """The array, padded with zeros to `capacity` steps, so that all feeds have one shape."""
     spare = capacity - len(array)
     return np.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1)) if spare else array
 
@@ -41,17 +43,23 @@ def _joined(parts: Sequence[Rows], most: int | None = None) -> Rows:
 
 
 class Epochs:
-    """A table in batches. Each epoch spreads all rows evenly over `steps` batches, and pads with weight 0."""
+    """The `Source` for a table. An epoch spreads all rows evenly over `steps` batches.
+
+    Batches are padded to one width with rows of weight 0.
+    """
 
     def __init__(self, table: Table, steps: int, most: int, seed: int | None, mesh: Mesh | None) -> None:
-        """`most` is the largest table among the hosts or members. Without a seed, rows keep their order."""
+        """`most` is the length of the longest table on any host or of any member.
+
+        A seed of None keeps order.
+        """
         self._table, self.steps, self._seed = table, steps, seed
         self.width = _slots(-(-most // steps), mesh)
         total = len(table) if table.weight is None else table.weight.sum()
         self._scale = steps / _sharding.from_each_host(float(total), mesh).sum()
         self._window = -(-len(table) // -(-len(table) // _WINDOW))
         self._shuffle = functools.lru_cache(4)(self._permutation)
-        self._resident: Any = None
+        self._resident: tuple[jax.Array, jax.Array] | None = None
 
     def stay_on_device(self) -> None:
         """Send the table to an accelerator once, if it fits, and from then on only row numbers."""
@@ -64,6 +72,7 @@ class Epochs:
         return np.random.default_rng([self._seed or 0, *labels]).permutation(size)
 
     def _rows_at(self, epoch: int, places: np.ndarray) -> np.ndarray:
+        """The numbers of the rows at these `places` of the epoch's shuffled order."""
         count, size = len(self._table), self._window
         if self._seed is None:
             return places
@@ -78,7 +87,7 @@ class Epochs:
         blocks = np.append(self._shuffle(count // _BLOCK, epoch), count // _BLOCK)
         return blocks[shuffled // _BLOCK] * _BLOCK + shuffled % _BLOCK
 
-    def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
+    def feed(self, first: int, count: int, capacity: int) -> tuple[Feed, int]:
         """Steps `first` to `first + count` with a member axis of 1, and how many steps there were."""
         rows = len(self._table)
         epochs, within = np.divmod(np.arange(first, first + count), self.steps)
@@ -95,7 +104,7 @@ class Epochs:
 
 
 class Stream:
-    """An iterable of (x, y) or (x, y, weight), cut into batches of one size."""
+    """The `Source` for an iterable of (x, y) or (x, y, weight). It cuts the rows into equal batches."""
 
     def __init__(self, columns: Columns, batches: Any) -> None:
         self.columns, self._batches = columns, batches
@@ -126,6 +135,10 @@ class Stream:
                 self.rows = len(batches) * self.batch_rows
 
     def _checked(self, batches: Iterator[Any]) -> Iterator[Rows]:
+        """Yield each batch once it is checked.
+
+        Up to 64 evenly spaced batches leave some rows for `review`.
+        """
         for number, batch in enumerate(batches):
             if not isinstance(batch, tuple | list) or len(batch) not in (2, 3) or np.isscalar(batch[0]):
                 raise ValueError(
@@ -142,15 +155,15 @@ class Stream:
                 yield table.read(np.arange(len(table)))
 
     def sample(self) -> Rows:
-        """Its first rows."""
+        """The stream's first rows, from which scales and knots are set."""
         return _joined(self._head, SAMPLE_ROWS)
 
     def review(self) -> Rows:
-        """Rows from all that it has yielded, to judge the trained model on."""
+        """A sample of all that the stream has yielded, to judge the trained model on."""
         return _joined(self._kept)
 
     def open(self, size: int, passes: int | None, mesh: Mesh | None) -> None:
-        """Cut batches of `size` rows from `passes` passes, or from as many as it takes."""
+        """Start cutting batches of `size` rows from `passes` passes over the iterable. None sets no limit."""
         self._size, self.width, self._at, self._mesh = size, _slots(size, mesh), 0, mesh
         self._scale = 1 / (size * _sharding.from_each_host(self.sample().weight.mean(), mesh).sum())
         self._cut = self._cut_batches(passes if self.repeats and not self.error else 1)
@@ -173,7 +186,7 @@ class Stream:
             if empty:
                 return
 
-    def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
+    def feed(self, first: int, count: int, capacity: int) -> tuple[Feed, int]:
         batches: list[Rows] = []
         try:
             batches.extend(itertools.islice(self._cut, first - self._at, first - self._at + count))
@@ -192,9 +205,11 @@ class Stream:
 
 
 class Sampler:
-    """A jittable function from a key to (x, y). Its batches never leave the device."""
+    """The `Source` for a jittable function from a key to (x, y). Its batches never leave the device."""
 
-    def __init__(self, columns: Columns, function: Any, seed: int, known: dict[Any, Any]) -> None:
+    def __init__(
+        self, columns: Columns, function: Callable[[jax.Array], Any], seed: int, known: dict[object, Traced]
+    ) -> None:
         """`known` holds the functions that this call of `fit_many` has traced already."""
         partial = function if isinstance(function, jax.tree_util.Partial) else jax.tree_util.Partial(function)
         (self._arguments, structure), self._seed, self.columns = jax.tree.flatten(partial), seed, columns
@@ -213,14 +228,15 @@ class Sampler:
         self._sample = _joined([Rows(t.x, t.y, np.ones(len(t))) for t in tables], SAMPLE_ROWS)
 
     def _keys(self, first: int, count: int) -> np.ndarray:
-        # Threefry is a cipher, so any two different keys give independent streams.
+        """The key data (count, 2) for these steps. Negative steps are those of the initial sample."""
+        # Threefry is a block cipher, so keys that are consecutive integers give independent streams.
         offset = np.random.SeedSequence(self._seed).generate_state(1, np.uint64)
         return (offset + np.arange(first, first + count).view(np.uint64)).view(np.uint32).reshape(-1, 2)
 
     def sample(self) -> Rows:
         return self._sample
 
-    def feed(self, first: int, count: int, capacity: int) -> tuple[Any, int]:
+    def feed(self, first: int, count: int, capacity: int) -> tuple[Feed, int]:
         live = (np.arange(capacity) < count).astype(self.columns.network.dtype)
         arguments = [np.asarray(leaf)[None] for leaf in self._arguments]
         return Draws(arguments, self._keys(first, capacity)[None], live[None]), count

@@ -1,7 +1,7 @@
 """A model and its data, made ready to train: scales and knots from the data, and further starts."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -24,11 +24,11 @@ from jaxkan._surgery.grids import center_and_size, finite_inputs, follow, knots_
 class Member:
     """One model of a run, with its data. Restarts and `fit_many` train several members side by side."""
 
-    given: Network
+    given: Network  # as the user passed it
     origin: Origin
     start: Network  # on the host, ready to train
     data: Data
-    sample: Rows
+    sample: Rows  # the rows that set scales and knots
     validation: Table | None
     loss: Loss
     scales: Scales
@@ -37,7 +37,7 @@ class Member:
     replace = dataclasses.replace
 
     @property
-    def kind(self) -> Any:
+    def kind(self) -> tuple[object, ...]:
         """What members must have in common to share a program."""
         arrays, structure = jax.tree.flatten(self.start)
         data = type(self.data), getattr(self.data, "draw", None), self.sample.y.shape[1:]
@@ -45,25 +45,28 @@ class Member:
 
     def losses(self, network: Network, rows: Rows) -> np.ndarray:
         """The network's loss on each of the rows."""
-        outputs = activations(network, rows.x)[0].astype(self.given.dtype)
+        outputs = activations(network, rows.x).outputs.astype(self.given.dtype)
         with np.errstate(all="ignore"):
             return np.asarray(self.loss.per_row(outputs, rows.y, self.scales.unit))
 
     def constant_losses(self, rows: Rows) -> np.ndarray:
-        """The same for the best model that ignores its inputs."""
+        """The loss on each of the rows of the best model that ignores its inputs."""
         outputs = np.tile(self.scales.constant, (len(rows.x), 1)).astype(self.given.dtype)
         return self.loss.per_row(outputs, rows.y, self.scales.unit)
 
     def reported(self, network: Network, rows: Rows) -> float:
-        return rows.weight @ self.loss.reported(activations(network, rows.x)[0], rows.y, self.scales.unit)
+        return rows.weight @ self.loss.reported(
+            activations(network, rows.x).outputs, rows.y, self.scales.unit
+        )
 
     def first_loss(self) -> float:
         return float(self.losses(self.start, self.sample.pick(slice(256))).mean())
 
     def _in_new_units(self, network: Network) -> Network:
-        """A fitted network with the scales of these rows, if it fails on them and fits once rescaled.
+        """Rescale a fitted network to these rows, if their units seem to have changed since it was fitted.
 
-        That is the case when inputs or targets have changed their units. Training would not bridge it.
+        That is taken to be so if the network is hardly better than a constant, and halves a constant's loss
+        with new input or output scales. Gradient steps would not bridge such a change.
         """
         rows, first = self.sample.pick(slice(None)), network.layers[0]
         constant = rows.weight @ self.constant_losses(rows)
@@ -79,7 +82,10 @@ class Member:
         return options[losses.argmin()] if losses.min() < constant / 2 else network
 
     def prepared(self, network: Network, grid: int | None, options: Options) -> "Member":
-        """The member with this network as its start. Only a new one is changed beyond its knots."""
+        """The member with `network` as its start, on `grid` intervals.
+
+        A new network gets its scales and knots from the data. A trained one keeps its function.
+        """
         x, scaling = self.sample.x, np.stack(self.scales[:2])
         # Without a bias, a model is to give 0 where its splines do.
         scaling[0] *= network.layers[-1].use_bias
@@ -90,7 +96,7 @@ class Member:
             network = self._in_new_units(network) if options.update_grids else network
             start = follow(to_host(network), x, grid, options.update_grids)[0]
             if self.origin.new:
-                scaling[1] /= np.maximum(np.sqrt((activations(start, x)[0] ** 2).mean(0)), 1)
+                scaling[1] /= np.maximum(np.sqrt((activations(start, x).outputs ** 2).mean(0)), 1)
                 start = start.replace(scaling=to_host(cast(scaling, network.dtype)))
         finite_inputs(start, x[:1024])
         return self.replace(start=start)
@@ -115,7 +121,10 @@ def sample_of(network: Network, data: Data, mesh: Mesh | None) -> Rows:
 
 
 def _with_grid(layer: Layer, grid: int) -> Layer:
-    """A fresh layer's smooth curves, sampled at another number of coefficients."""
+    """A new layer with its coefficients interpolated linearly to another grid.
+
+    The knots are left as they are.
+    """
     old, new = layer.shape.features - 1, grid + layer.shape.degree
     if old == new:
         return layer
@@ -125,7 +134,10 @@ def _with_grid(layer: Layer, grid: int) -> Layer:
 
 
 def _at_initial_size(network: Network) -> Network:
-    """A new network with its splines scaled back, since `update_grid` to far-off knots makes them large."""
+    """Shrink a new network's splines to their usual initial size.
+
+    `update_grid` keeps the function, so moving the knots far out along the tangents makes them large.
+    """
     params = []
     for weight, *rest in network.params:
         size = abs(weight[..., :-1]).max((0, 2), keepdims=True) * weight.shape[1] ** 0.5
@@ -152,11 +164,16 @@ def _input_scaling(nodes: np.ndarray) -> np.ndarray:
 
 
 def prepare(
-    network: Network, x: np.ndarray, scaling: np.ndarray, grid: int | None, edit: Any = None
+    network: Network,
+    x: np.ndarray,
+    scaling: np.ndarray,
+    grid: int | None,
+    edit: Callable[[int, Layer, np.ndarray], Layer] | None = None,
 ) -> Network:
-    """A new network on the host, with this output scaling, and scaled layer by layer to rows like `x`.
+    """Initialise a new network from the rows `x`, on the host, with this output `scaling`.
 
-    `edit(index, layer, z)` may change each layer once it has its scales and knots.
+    Layer by layer, it standardises the inputs and places the knots over them. `edit(index, layer, z)` may
+    then change the layer, before its outputs are computed for the next.
     """
     dtype, network = network.dtype, to_host(network)
     nodes, layers = network.enter(x).astype(np.float64), []
@@ -167,5 +184,5 @@ def prepare(
         layer = layer.replace(knots=knots_for(index, z, grid or layer.shape.grid, layer.shape.degree))
         layers.append(edit(index, layer, z) if edit else layer)
         if index + 1 < len(network.layers):
-            nodes = activations(Network.of(layers[-1:]), nodes.T)[0].T
+            nodes = activations(Network.of(layers[-1:]), nodes.T).outputs.T
     return network.replace(layers=tuple(layers), scaling=to_host(cast(scaling, dtype)))

@@ -5,6 +5,7 @@ import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
@@ -12,26 +13,35 @@ from jaxkan._model.network import Network
 from jaxkan._problems.losses import Loss, Rows
 from jaxkan._surgery.grids import spread_rows
 
+# The size of the sample from which scales and knots are set.
 SAMPLE_ROWS = 8192
+# A memory map of more bytes than this is read only by samples and batches, and its pages are released.
 _LARGE_FILE = 1 << 28
 
 
 def _mapping(array: Any) -> mmap.mmap | None:
-    """The file that an array is a view of, unless the array has changes of its own."""
+    """The memory map that an array is a view of. None if it has none, or if that is copy-on-write."""
     while isinstance(array, np.ndarray) and getattr(array, "mode", "r") != "c":
         array = array.base
     return array if isinstance(array, mmap.mmap) else None
 
 
 def could_coincide(distinct: np.ndarray) -> bool:
-    """Whether, with independent columns like these, some two of this many rows would be equal by chance."""
+    """Whether equal rows would arise by chance in a table like this one, whose rows are all `distinct`.
+
+    It takes the columns to be independent. The chance that two rows are equal is then the product of the
+    columns' chances, and the test is whether that times the number of pairs reaches 1.
+    """
     pairs = max(len(distinct) * (len(distinct) - 1), 1)
     counts = [np.unique(column, return_counts=True)[1] for column in distinct.T]
     return bool(pairs * np.prod([count @ (count - 1) / pairs for count in counts]) >= 1)
 
 
 class Columns(NamedTuple):
-    """How the rows of one call are read. The first table's names order the columns of later ones."""
+    """What is needed to read all the tables of one call: the network, the loss, and the targets' names.
+
+    Later tables are matched by name to the first one's columns.
+    """
 
     network: Network
     loss: Loss
@@ -53,7 +63,9 @@ class Columns(NamedTuple):
 class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
-    def __init__(self, columns: Columns, x: Any, y: Any, weight: Any = None, *, name: str = "") -> None:
+    def __init__(
+        self, columns: Columns, x: Any, y: Any, weight: ArrayLike | None = None, *, name: str = ""
+    ) -> None:
         self.columns, (network, loss, _) = columns.named_as(x, y), columns
         self._name, self.dtype = name, network.dtype
         self.x = _checks.table(network, x, f"{name}x")
@@ -73,12 +85,15 @@ class Table:
     def __len__(self) -> int:
         return len(self.x)
 
-    def _checked(self, x: np.ndarray, y: np.ndarray, rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _checked(
+        self, x: np.ndarray, y: np.ndarray, rows: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         dtype, outputs = self.dtype, self.columns.network.out_features
         x = np.ascontiguousarray(_checks.finite(f"{self._name}x", x, dtype, rows))
         return x, np.ascontiguousarray(self.columns.loss.checked(y, outputs, dtype, f"{self._name}y", rows))
 
     def shares(self, index: np.ndarray) -> np.ndarray:
+        """The weights of these rows, as the user gave them."""
         return np.ones(index.shape) if self.weight is None else self.weight[index]
 
     def read(self, index: np.ndarray) -> Rows:

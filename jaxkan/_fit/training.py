@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxkan._arrays import to_host
 from jaxkan._fit import additive, race, start
+from jaxkan._fit.checkpoints import Checkpoints
 from jaxkan._fit.fingerprints import fingerprint
 from jaxkan._fit.loop import Ending, Run, drive
 from jaxkan._fit.minibatch import Minibatch
@@ -20,13 +21,22 @@ from jaxkan._solvers import FULL_BATCH
 from jaxkan._solvers.solver import Request
 from jaxkan._surgery.grids import follow, representative
 
-# A column has a long tail if one of its intervals is this many times another. Rows lie far apart there, and
-# even on exact data only a prior keeps the hidden values from swinging between them. A single layer has
-# none, and its evidence is exact.
+# A column has a long tail if its longest interval is `_UNEVEN` times its shortest. Rows lie far apart there,
+# and hidden values can swing between them even on exact data. So the smoothness gets a floor. A single layer
+# has no hidden values, and needs none.
 _UNEVEN, _TAIL_SMOOTHNESS = 100, 3e-5
 
 
+class Outcome(NamedTuple):
+    """How training has ended."""
+
+    run: Run  # the one whose network is returned
+    recipe: Recipe  # with what was settled only during training
+    error: BaseException | None  # what cut it short
+
+
 def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.Race:
+    """Set up the problem and the full-batch solver, with each member as one start."""
     first = members[0]
     assert isinstance(first.data, Table) and recipe.steps
     held_out = None if first.validation is None else first.validation.whole()
@@ -43,46 +53,52 @@ def _race(members: Sequence[Member], options: Options, recipe: Recipe) -> race.R
     return race.Race(problem, solver, starts, stages, recipe.steps, options.update_grids, sparse_on, falling)
 
 
-def run_course(
-    course: Any, members: Sequence[Member], options: Options, recipe: Recipe, folder: Any
+def run_schedule(
+    schedule: race.Race | Minibatch,
+    members: Sequence[Member],
+    options: Options,
+    recipe: Recipe,
+    folder: Checkpoints | None,
 ) -> Ending:
-    """Run a `Race` or a `Minibatch`, from where the folder has it."""
-    at = course.first()
+    """Run a schedule to its end, from the latest checkpoint in `folder` if there is one."""
+    at = schedule.first()
     with contextlib.closing(folder) if folder else contextlib.nullcontext():
         if folder:
             at = folder.resume(
                 fingerprint(members, options, recipe, folder.version), at, members[0].scales.unit
             )
-        return drive(course.snapshots(at), options.progress, folder, options.mesh)
+        return drive(schedule.snapshots(at), options.progress, folder, options.mesh)
 
 
-def _best_run(member: Member, options: Options, recipe: Recipe, folder: Any) -> tuple[Run, Recipe, Any]:
-    """The best of the recipe's starts, the recipe with its lengths, and any error that cut it short."""
+def _best_run(member: Member, options: Options, recipe: Recipe, folder: Checkpoints | None) -> Outcome:
+    """Train from each of the recipe's starts, and keep the best."""
     rng, grid = np.random.default_rng(member.seed), recipe.grids[0] if recipe.grids else None
     starts = [member.given, *(start.redraw(member.given, rng) for _ in range(recipe.restarts - 1))]
     members = [member.prepared(one, grid, options) for one in starts]
     if recipe.optimizer in FULL_BATCH:
-        at, error = run_course(_race(members, options, recipe), members, options, recipe, folder)
-        return race.winner(at, member.given), recipe, error
-    course = Minibatch(members, options, recipe)
-    at, error = run_course(course, members, options, course.recipe, folder)
-    return min(at.runs, key=lambda run: (run.status == "diverged", run.kept.score)), course.recipe, error
+        at, error = run_schedule(_race(members, options, recipe), members, options, recipe, folder)
+        return Outcome(race.winner(at, member.given), recipe, error)
+    schedule = Minibatch(members, options, recipe)
+    at, error = run_schedule(schedule, members, options, schedule.recipe, folder)
+    best = min(at.runs, key=lambda run: (run.status == "diverged", run.kept.score))
+    return Outcome(best, schedule.recipe, error)
 
 
-def train(member: Member, options: Options, recipe: Recipe, folder: Any) -> tuple[Run, Recipe, Any]:
-    """The run to return, the recipe as it turned out, and any error that cut it short."""
+def train(member: Member, options: Options, recipe: Recipe, folder: Checkpoints | None) -> Outcome:
+    """Train the network, and then compare it with the additive baseline if the recipe has one."""
     grid = options.grids[-1] if options.grids else member.given.grid
     if recipe.optimizer == "additive":
-        return additive.fitted(member, grid, recipe).run, recipe, None
+        return Outcome(additive.fitted(member, grid, recipe).run, recipe, None)
     run, recipe, error = _best_run(member, options, recipe, folder)
     if error or not recipe.additive:
-        return run, recipe.replace(additive=False), error
+        return Outcome(run, recipe.replace(additive=False), error)
     try:
         if baseline := additive.challenge(member, run, grid, recipe):
-            return baseline, recipe, None
+            return Outcome(baseline, recipe, None)
     except KeyboardInterrupt as stop:
         error = stop
+    # The recipe trained on a coarser grid than the user asked for, because there were few rows.
     if recipe.grids != options.grids:
         finer = follow(to_host(run.kept.network), member.sample.x, grid, False)[0]
         run = run.replace(best=run.kept._replace(network=finer))
-    return run, recipe.replace(additive=False), error
+    return Outcome(run, recipe.replace(additive=False), error)

@@ -1,13 +1,17 @@
 """One edge as SciPy's B-spline data."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
 from jaxkan._model.functions import BASES
 from jaxkan._model.modules import KAN, KANLayer, to_network
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 
 class EdgeSpline(NamedTuple):
@@ -26,13 +30,13 @@ class EdgeSpline(NamedTuple):
     gain: float
 
     @property
-    def spline(self) -> Any:
+    def spline(self) -> "BSpline":
         """The `scipy.interpolate.BSpline`."""
         from scipy.interpolate import BSpline
 
         return BSpline(self.t, self.c, self.k)
 
-    def __call__(self, x: Any) -> np.ndarray:
+    def __call__(self, x: ArrayLike) -> np.ndarray:
         x = np.asarray(x, np.float64)
         inside = np.clip(x, self.t[0], self.t[-1])
         spline = self.spline(inside) + (x - inside) * self.spline(inside, nu=1)

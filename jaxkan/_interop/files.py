@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxkan import _checks
-from jaxkan._interop.guards import guarded_by_name
+from jaxkan._interop.singularities import capped_by_name
 from jaxkan._kernels import Settings
 from jaxkan._model.constraints import Constraint
 from jaxkan._model.functions import BASES, FUNCTIONS, Function, find_function
@@ -183,7 +183,7 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
     terms = []
     for i, o, name, built_in in entry["terms"]:
         function = (
-            find_function(name) if built_in else own.get(name) or guarded_by_name(name) or power_by_name(name)
+            find_function(name) if built_in else own.get(name) or capped_by_name(name) or power_by_name(name)
         )
         if function is None:
             raise _MissingFunctionError(name)
@@ -197,9 +197,10 @@ def _read_layer(entry: dict[str, Any], arrays: list[Any], own: dict[str, Functio
 
 
 def _read_origin(header: dict[str, Any], network: Network) -> Origin:
+    """Whether the stored model is new, and whether its knots are the user's."""
     if header["version"] > 1:
         return Origin(bool(header["new"]), bool(header["own_knots"]))
-    # Version 1 marks what our own verbs made. Any other training has moved the biases from zero.
+    # Version 1 set "fitted" only in this library's own calls. Other training shows in biases that are not 0.
     new = not header["fitted"] and not any(layer.bias.any() for layer in network.layers)
     even = (
         np.allclose(one.knots, np.linspace(-1, 1, one.shape.grid + 1), atol=1e-6) for one in network.layers
@@ -246,6 +247,8 @@ def check_network(network: Network) -> None:
 
 def load(path: str | os.PathLike[str], *, functions: Iterable[Function] = ()) -> Any:
     """The `KAN` or `KANLayer` that `save` wrote. Nothing in the file is run.
+
+    Only the file says which of the two it is, so annotate the result for a type checker.
 
     Args:
         path: The model file.

@@ -52,7 +52,7 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, name := f"constant_{len(self.constants)}"))
         return Symbol(self, name, array.ndim)
 
-    def node(self, operator: str, *inputs: "Symbol", ndim: int | None = None, **attributes: int) -> "Symbol":
+    def node(self, operator: str, *inputs: "Symbol", ndim: int | None = None, **attributes: Any) -> "Symbol":
         """Record an operator, and return its result. By default that has as many axes as its inputs."""
         name = f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, [one.name for one in inputs], [name], **attributes))

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxkan import _checks
 from jaxkan._arrays import cast
 from jaxkan._interop.files import check_network
-from jaxkan._interop.guards import guarded
+from jaxkan._interop.singularities import capped
 from jaxkan._kernels import Settings
 from jaxkan._model.functions import BASES, Function, find_function
 from jaxkan._model.modules import KAN, to_model
@@ -51,7 +52,7 @@ def _read_config(path: Path) -> Any:
     return yaml.load(path.read_bytes(), Loader)
 
 
-def _base(saved: Any) -> str:
+def _base(saved: object) -> str:
     if not isinstance(saved, str) or saved not in _BASES:
         raise ValueError(
             f"its base_fun is {saved!s:.100}, and pykan saves only that name. If it equals one of "
@@ -60,7 +61,7 @@ def _base(saved: Any) -> str:
     return _BASES[saved]
 
 
-def _products(arity: Any, index: int, extra: int) -> tuple[int, ...]:
+def _products(arity: int | list[list[int]], index: int, extra: int) -> tuple[int, ...]:
     """The arities of a layer's product nodes, which take `extra` more sums than they give nodes."""
     arities = iter(arity[index + 1] if extra else ()) if isinstance(arity, list) else itertools.repeat(arity)
     products: list[int] = []
@@ -70,7 +71,11 @@ def _products(arity: Any, index: int, extra: int) -> tuple[int, ...]:
 
 
 def _splines(grid: np.ndarray, coefficients: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
-    """pykan's splines fade to 0 outside their knots. An interval of zeros on each side does the same."""
+    """One layer's knots and coefficients, converted from pykan's.
+
+    pykan's splines fade to 0 outside their knots, where ours follow their tangents. One more interval on each
+    side, with coefficients of 0, makes those tangents 0 too.
+    """
     flat = (np.ptp(grid, axis=1) == 0)[:, None]
     grid = np.where(flat, grid + np.maximum(abs(grid), 1) * np.arange(grid.shape[1]), grid)
     room = np.ptp(grid, axis=1, keepdims=True) / (grid.shape[1] - 1)
@@ -93,7 +98,11 @@ def _term(
 def _layer(
     state: dict[str, Any], config: Any, index: int, shift: np.ndarray, own: Sequence[Function]
 ) -> Layer:
-    """`shift` is the previous layer's node bias. Every other scale and bias folds into the weights."""
+    """Convert layer `index` of pykan's state.
+
+    `shift` is the previous layer's node bias, which becomes this layer's centre. Every other scale and bias
+    of pykan's is folded into the weights.
+    """
     grid, coefficients, mask, base, spline = (
         np.array(state[f"act_fun.{index}.{name}"], float)
         for name in ("grid", "coef", "mask", "scale_base", "scale_sp")
@@ -123,9 +132,7 @@ def _layer(
         function, (a, b, c), d = _term(name, state[f"symbolic_fun.{index}.affine"][o, i], own)
         bias[o] += size * d
         if function:
-            terms.append(
-                Term(i, o, function if config["y_th"] is None else guarded(function, config["y_th"]))
-            )
+            terms.append(Term(i, o, function if config["y_th"] is None else capped(function, config["y_th"])))
             constants.append((a, b, size * c))
     layer = layer.replace(weight=weight * scale[:, None, None], bias=bias)
     return layer.with_terms(np.zeros_like(layer.splines), terms, constants)
@@ -134,7 +141,7 @@ def _layer(
 def from_pykan(
     prefix: str | os.PathLike[str],
     *,
-    param_dtype: Any = None,
+    param_dtype: DTypeLike | None = None,
     functions: Iterable[Function] = (),
     base: str | None = None,
     singularity_avoiding: bool = False,

@@ -9,6 +9,7 @@ import math
 import pickle
 import pickletools
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,9 @@ _MAX_PICKLE_BYTES = 4 << 20
 _STORAGES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "LongStorage": "<i8", "BoolStorage": "?"}
 
 
-def _tensor(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: Any) -> np.ndarray:
+def _tensor(
+    storage: np.ndarray, offset: int, shape: Sequence[int], strides: Sequence[int], *_: Any
+) -> np.ndarray:
     if math.prod(shape) * storage.itemsize > MAX_BYTES:
         raise ValueError(f"a tensor of shape {shape} is over the limit of {MAX_BYTES >> 30} GiB")
     # NumPy checks that the view stays within its buffer.
@@ -30,7 +33,7 @@ def _tensor(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: Any)
 
 
 class _Reader(pickle.Unpickler):
-    """It resolves no name but the few that a dictionary of tensors uses, and those to our own code."""
+    """An unpickler for a dictionary of tensors only. The few names that it accepts resolve to code here."""
 
     def __init__(self, archive: zipfile.ZipFile, folder: str, content: bytes) -> None:
         super().__init__(io.BytesIO(content))

@@ -24,7 +24,7 @@ _RISE = 4
 
 
 class Constraint(NamedTuple):
-    """What holds for the edges of one layer."""
+    """The shape constraints on the edges of one layer."""
 
     monotone: tuple[int, ...]  # for each input: 1 if its edges increase, -1 if they decrease, else 0
     curvature: str | None
@@ -44,24 +44,32 @@ class Constraint(NamedTuple):
 
     @property
     def shaped(self) -> np.ndarray:
-        """For each input, whether its edges are constrained at all."""
+        """For each input, whether its edges have any constraint."""
         return np.not_equal(self.monotone, 0) | bool(self.curvature)
 
     def select(self, inputs: Sequence[int]) -> "Constraint":
         return self._replace(monotone=tuple(self.monotone[index] for index in inputs))
 
     def _signed(self, features: int) -> np.ndarray:
-        """Which of an edge's weights count with their sign: (in, features)."""
+        """Which weights (in, features) keep their sign. The others count by their absolute value.
+
+        The constant keeps its sign. So does the mean slope of a convex edge that is not monotone, and every
+        weight of an unconstrained edge.
+        """
         free = np.equal(self.monotone, 0)[:, None]
         return np.arange(features) < np.where(free, 2 if self.curvature else features, 1)
 
     def coefficients(self, weight: Array, knots: Array, degree: int) -> Array:
-        """The weights (sums, in, features) as those of an unconstrained layer with the same edges."""
+        """Convert constrained weights (sums, in, features) to the spline coefficients of the same edges."""
         signed = self._signed(weight.shape[-1])
         return self._linear(namespace(weight).where(signed, weight, abs(weight)), knots, degree)
 
     def _linear(self, steps: Array, knots: Array, degree: int) -> Array:
-        """`coefficients`, for weights whose absolute values have been taken."""
+        """The linear part of `coefficients`: cumulative sums of `steps`, whose signs are already fixed.
+
+        One sum turns steps into monotone coefficients. For a convex edge, a first sum gives increasing slopes
+        and a second gives the coefficients.
+        """
         xp, count = namespace(steps, knots), steps.shape[-1] - 1
         direction = np.array(self.monotone, steps.dtype)[:, None]
 
@@ -78,16 +86,18 @@ class Constraint(NamedTuple):
             curve = running(bend * gaps * (first + slopes - anchor))
         else:
             curve = running(direction * steps[..., 1:count] * (_RISE / count))
-        # Centred, since the sum of many edges that all rise from 0 would begin far from it.
+        # Each curve is centred. Otherwise the sum of many edges that all rise from 0 would be far from 0.
         curve = steps[..., :1] + curve - curve.mean(-1)[..., None]
         # The base activation has a shape of its own, so its weight is 0.
         shaped = xp.concatenate([curve, xp.zeros_like(steps[..., :1])], -1)
         return shaped if bend else xp.where(direction == 0, steps, shaped)
 
     def nearest(self, target: np.ndarray, gram: np.ndarray, knots: np.ndarray, degree: int) -> np.ndarray:
-        """The weights whose coefficients are nearest to `target` (sums, in, features), on the host.
+        """Project spline coefficients `target` (sums, in, features) onto the constraint, on the host.
 
-        The squared distance is the form `gram` (in, features - 1, features - 1) of the splines' coefficients.
+        It returns the weights w that minimise (c(w) - target)^T gram (c(w) - target), where c is
+        `coefficients` and `gram` is (in, features - 1, features - 1). That is non-negative least squares
+        (Lawson and Hanson 1974).
         """
         from scipy.optimize import nnls
 
@@ -96,7 +106,7 @@ class Constraint(NamedTuple):
         weight, roots = target.copy(), np.linalg.cholesky(gram).mT
         for index, signed in enumerate(self._signed(features)[:, :-1]):
             if self.shaped[index]:
-                # A weight with a sign is the difference of two without.
+                # A weight of either sign is written as the difference of two non-negative ones.
                 parts = np.hstack([np.eye(features - 1), -np.eye(features - 1)[:, signed]])
                 design = roots[index] @ maps[:, index].T @ parts
                 for row in weight[:, index]:

@@ -13,7 +13,7 @@ from jaxkan._model.network import Network
 
 @functools.partial(jax.jit, inline=True)
 def forward(network: Network, x: Array) -> Array:
-    """(..., in_features) to (..., out), in bounded scratch memory."""
+    """The network's outputs (..., out) for x (..., in_features), in bounded scratch memory."""
     if (rows := jax.typeof(x).sharding).mesh.explicit_axes:
         # On explicit axes, which `jax.make_mesh` gives by default, JAX cannot type the kernels' gathers.
         like_x = rows.update(spec=jax.P(*rows.spec[: x.ndim - 1]))
@@ -27,8 +27,9 @@ def _forward(network: Network, x: Array) -> Array:
     if (batch := flat.shape[0]) == 0:
         return jnp.zeros(shape, network.dtype)
     rows: Any = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
-    # A layer's backward pass repeats parts of its forward pass, and XLA merges the two unless they are loops.
-    # So where a CPU would loop, over chunks or in a search of the knots, JAX must see both passes at once.
+    # A layer's backward pass repeats parts of its forward pass. XLA merges the repeats, except inside loops.
+    # So if a CPU would loop, over chunks or in a search of the knots, the CPU's route is traced here and not
+    # at lowering. Autodiff then shares that work itself.
     loops = rows != batch or any(layer.shape.grid > local.MAX_COMPARED_GRID for layer in network.layers)
     if not loops or any(layer.settings.implementation == "fused" for layer in network.layers):
         return _by_layer(network, flat).reshape(shape)
@@ -38,16 +39,18 @@ def _forward(network: Network, x: Array) -> Array:
 
 def _by_layer(network: Network, x: Array) -> Array:
     """The whole batch through one layer after another. Each layer makes its own plan."""
-    return network.trace(x)[0]
+    return network.trace(x).outputs
 
 
 def _in_cache(network: Network, x: Array, rows: int) -> Array:
     """On a CPU: chunks that fit in the cache, each through the whole network."""
     if rows == x.shape[0]:
-        return network.trace(x, cpu.evaluate)[0]
+        return network.trace(x, cpu.evaluate).outputs
     # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
     keep = jax.checkpoint_policies.save_only_these_names(KEPT)
-    run = jax.checkpoint(lambda chunk: network.trace(chunk, cpu.evaluate)[0], prevent_cse=False, policy=keep)
+    run = jax.checkpoint(
+        lambda chunk: network.trace(chunk, cpu.evaluate).outputs, prevent_cse=False, policy=keep
+    )
     return memory.map_chunks(run, x, rows, strided=jax.device_count() > 1)
 
 

@@ -1,13 +1,14 @@
-"""`KANLayer` and `KAN`: the Flax NNX face of a network."""
+"""`KANLayer` and `KAN`: the Flax NNX modules, and their conversion to and from a `Network`."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxkan import _checks, _sharding
 from jaxkan._arrays import Array, cast, namespace, to_host
@@ -30,18 +31,19 @@ class Buffer(nnx.Variable):
     """Scales and masks: state that is saved with a model, but not trained."""
 
 
-def _noise(rngs: nnx.Rngs | None, shape: tuple[int, ...], dtype: Any) -> Array:
+def _noise(rngs: nnx.Rngs | None, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Standard normal numbers of this shape, or zeros without `rngs`."""
     if rngs is None:
         return np.zeros(shape, dtype)
     if not isinstance(rngs, nnx.Rngs):
         raise TypeError(f"rngs must be an nnx.Rngs, but is {rngs!r:.40}: pass nnx.Rngs(seed).")
     size = int(np.prod(shape))
-    # Each size of draw compiles a program, so small layers all share one.
+    # JAX compiles a program for each size of draw. So small layers all draw one size, and use a part of it.
     noise = jax.random.normal(rngs.params(), (max(size, 1 << 14),), jnp.float32)
     return _concrete(noise)[:size].reshape(shape).astype(dtype)
 
 
-def _call(network: Network, x: Any) -> jax.Array:
+def _call(network: Network, x: ArrayLike) -> jax.Array:
     x = x if isinstance(x, jax.Array) else _checks.numbers("x", _checks.by_name(network, x))
     _checks.feature_count(x.shape, network.in_features)
     return forward(network.replace(feature_names=None), x)
@@ -94,13 +96,13 @@ class KANLayer(nnx.Module):
         rngs: nnx.Rngs | None,
         grid_range: tuple[float, float] | None = None,
         use_bias: bool = True,
-        kernel_init: Callable[..., Any] | None = None,
+        kernel_init: nnx.Initializer | None = None,
         base: str = "silu",
         monotone: int | Sequence[int] = 0,
         curvature: Curvature = None,
-        dtype: Any = None,
-        param_dtype: Any = jnp.float32,
-        precision: Any = jax.lax.Precision.HIGHEST,
+        dtype: DTypeLike | None = None,
+        param_dtype: DTypeLike = jnp.float32,
+        precision: jax.lax.PrecisionLike = jax.lax.Precision.HIGHEST,
         implementation: str = "auto",
     ) -> None:
         inputs = _checks.integer("in_features", in_features, 1, _checks.MAX_WIDTH)
@@ -118,7 +120,7 @@ class KANLayer(nnx.Module):
             weight = initial_weight(_noise(rngs, (outputs, inputs, features), param_dtype))
         else:
             kernel = kernel_init(rngs.params(), (inputs * features, outputs), param_dtype)
-            weight = kernel.T.reshape(outputs, inputs, features).astype(param_dtype)
+            weight = kernel.T.reshape(outputs, inputs, features).astype(np.dtype(param_dtype))
         settings = Settings.of(degree, base, dtype, precision, implementation)
         bias, scaling = np.zeros(outputs, param_dtype), identity_scaling(inputs, param_dtype)
         layer = Layer(weight, bias, knots, scaling, settings=settings, use_bias=bool(use_bias))
@@ -126,6 +128,7 @@ class KANLayer(nnx.Module):
         self._assign(layer, Origin(new=True, own_knots=grid_range is not None))
 
     def _assign(self, layer: Layer, origin: Origin | None = None) -> None:
+        """Store the layer's arrays as this module's variables."""
         self.origin = Buffer(_put(_record(layer, origin)))
         # Pruning may fold constants into a layer that has no bias. They are kept, but not trained.
         absent = not layer.use_bias and isinstance(layer.bias, np.ndarray) and not layer.bias.any()
@@ -141,6 +144,7 @@ class KANLayer(nnx.Module):
         self.feature_names: tuple[str, ...] | None = None
 
     def _arrays(self) -> Layer:
+        """This module's variables as a `Layer`, with no copy."""
         variables = self.weight, self.bias, self.knots, self.scaling, self.mask, self.constants
         weight, bias, knots, scaling, mask, constants = (v if v is None else v.get_value() for v in variables)
         bias = np.zeros(self.weight.shape[:-2], self.weight.dtype) if bias is None else bias
@@ -173,7 +177,7 @@ class KANLayer(nnx.Module):
         old = self.settings
         self.settings = Settings.of(old.degree, old.base, old.dtype, old.precision, value)
 
-    def __call__(self, x: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> jax.Array:
         """(..., in_features) to (..., out_features)."""
         return _call(to_network(self), x)
 
@@ -255,20 +259,21 @@ class KAN(nnx.Module):
         ]
         return [self.layers[0].in_features, *after]
 
-    def __call__(self, x: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> jax.Array:
         """(..., in_features) to (..., out_features)."""
         return _call(to_network(self), x)
 
 
 def _concrete(array: Array) -> Array:
-    """In NumPy, where nothing is compiled, unless the model is being built under a transformation."""
+    """The array in NumPy, whose operations need no compiling. A tracer is returned as it is."""
     return array if isinstance(array, jax.core.Tracer) else np.asarray(array)
 
 
 def _record(layer: Layer, origin: Origin | None) -> Array:
-    """Checksums of the weights, if they are new, and of the knots, if we chose them; else -1.
+    """The `origin` buffer of a layer: a checksum of its weights, and one of its knots.
 
-    Whatever changes the arrays, be it an optimiser or an assignment by hand, ends the match.
+    The first is -1 unless the weights are new. The second is -1 also if the user chose the knots. Any later
+    change to the arrays, by an optimiser or by hand, makes the checksums differ.
     """
     if origin is None or not origin.new:
         return np.full(2, -1, np.float32)
@@ -278,7 +283,7 @@ def _record(layer: Layer, origin: Origin | None) -> Array:
 
 
 def origin(model: KAN | KANLayer) -> Origin:
-    """Whether the model is as it was constructed."""
+    """Whether the model still has its initial weights and default knots, by the checksums of `_record`."""
     network, modules = _sharding.fetch(to_network(model)), model.layers if isinstance(model, KAN) else [model]
     recorded = np.array(_sharding.fetch([module.origin.get_value() for module in modules]))
     if recorded[:, 0].min() < 0 or (network.scaling != identity_scaling(network.out_features, int)).any():
@@ -304,7 +309,7 @@ def _put(array: Array) -> Array:
     return jax.device_put(array) if isinstance(array, np.ndarray) else array
 
 
-def _check_dtype(dtype: Any) -> None:
+def _check_dtype(dtype: DTypeLike) -> None:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(
             f"param_dtype must be float32 or float64, but is {np.dtype(dtype)}: for bfloat16 pass dtype=."
@@ -316,7 +321,8 @@ def _check_dtype(dtype: Any) -> None:
         )
 
 
-def _parse_width(name: str, width: Any, arity: int) -> tuple[int, tuple[int, ...]]:
+def _parse_width(name: str, width: object, arity: int) -> tuple[int, tuple[int, ...]]:
+    """One entry of `widths`, as the number of sum nodes and the arity of each product node."""
     if not isinstance(width, tuple | list) or len(width) != 2:
         return _checks.integer(name, width, 1, _checks.MAX_WIDTH), ()
     sums, products = width
@@ -333,7 +339,7 @@ def _layer_module(layer: Layer, origin: Origin | None) -> KANLayer:
 
 
 def to_network(model: KAN | KANLayer) -> Network:
-    """The model's arrays as they are, with no copy."""
+    """The model as a `Network` that shares its arrays."""
     if isinstance(model, KANLayer):
         return Network.of([model._arrays()]).replace(feature_names=model.feature_names)
     if not isinstance(model, KAN):
@@ -342,7 +348,7 @@ def to_network(model: KAN | KANLayer) -> Network:
     return Network(layers, model.scaling.get_value(), model.in_features, model.columns, model.feature_names)
 
 
-def to_model(network: Network, dtype: Any, origin: Origin | None = None) -> KAN:
+def to_model(network: Network, dtype: DTypeLike, origin: Origin | None = None) -> KAN:
     """A `KAN` with the network's arrays as `dtype`, on the default device. By default it is not new."""
     _check_dtype(dtype)
     model = KAN([1, 1], rngs=None)
@@ -365,5 +371,6 @@ def unconstrained(model: Model) -> Model:
 
 
 def only_layer(model: KAN) -> KANLayer:
+    """The layer of a one-layer `KAN`, with that model's column names."""
     model.layers[0].feature_names = model.feature_names
     return model.layers[0]

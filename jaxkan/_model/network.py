@@ -1,20 +1,21 @@
-"""A network as frozen trees of arrays: the form that every verb computes with.
+"""A network as a frozen tree of arrays. Every public function converts its model to this form first.
 
-With JAX leaves these are the tuned programs. With NumPy leaves the same methods run on the host.
-Inside a network the batch is the last axis.
+The same methods serve JAX and NumPy. With JAX arrays they call the tuned kernels. A "host" network has NumPy
+arrays in float64, and needs no compiling. Inside a network the batch is the last axis.
 """
 
 import dataclasses
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxkan import _kernels
 from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_stored_gradient
@@ -34,13 +35,27 @@ class Term(NamedTuple):
     function: Function
 
 
+Params = list[tuple[Array, Array, Array]]
+"""The trainable arrays: each layer's weight, bias and constants. An absent one is None."""
+
+
+class Trace(NamedTuple):
+    """The result of a forward pass."""
+
+    outputs: Array  # (batch, out)
+    inputs: list[Array]  # each layer's standardised input z, (in, batch)
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Layer:
-    """With `z = (x - center) * gain`, an edge is `mask * weight . features(z)` plus its terms.
+    """One layer of a KAN (Liu et al. 2024, "KAN: Kolmogorov-Arnold networks").
 
-    Edges and a bias add up to the layer's sums. The first sums are nodes as they are; the rest
-    multiply, in order, in groups whose sizes are `products`.
+        z[i] = (x[i] - center[i]) * gain[i]
+        sum[o] = bias[o] + sum over i of (mask[o, i] * weight[o, i] . features(z[i]) + the edge's terms)
+
+    An input's features are its B-splines, and then the base activation. The first sums are nodes as they are.
+    The rest are multiplied together, in order, in groups whose sizes are `products`.
     """
 
     weight: Array  # (sums, in, grid + degree + 1): spline coefficients, then the base activation's
@@ -76,7 +91,7 @@ class Layer:
 
     @property
     def live_weight(self) -> Array:
-        """What multiplies the features: the weights after any constraint and any mask."""
+        """The weights that multiply the features, after any constraint and any mask have been applied."""
         weight = self.weight
         if self.constraint:
             weight = self.constraint.coefficients(weight, self.knots, self.settings.degree)
@@ -84,16 +99,18 @@ class Layer:
 
     @property
     def unit_weight(self) -> np.ndarray:
-        """The weights (in, features) of edges that are 1 everywhere."""
+        """The weights (in, features) that make an edge the constant 1."""
         count, constraint = self.shape.features, self.constraint
         shaped = constraint.shaped if constraint else np.zeros(self.shape.inputs, bool)
-        # B-splines add up to 1, and the last feature is the base activation. A constraint has a constant.
+        # B-splines add up to 1, so each gets a weight of 1 and the base activation gets 0. A constrained edge
+        # has its constant as its first weight.
         return np.arange(count) < np.where(shaped, 1, count - 1)[:, None]
 
     def standardize(self, x: Array) -> Array:
         return (x - self.scaling[0][:, None]) * self.scaling[1][:, None]
 
     def features(self, z: Array) -> Array:
+        """Each input's B-splines and base activation: (in, grid + degree + 1, batch)."""
         return _kernels.features(z, self.knots, self.settings)
 
     def term_arguments(self, z: Array) -> Array:
@@ -101,7 +118,9 @@ class Layer:
         inputs = np.array([term.input for term in self.terms])
         return self.constants[:, :1] * z[inputs] + self.constants[:, 1:2]
 
-    def term_functions(self, arguments: Array, apply: Any = Function.clamped) -> Array:
+    def term_functions(
+        self, arguments: Array, apply: Callable[[Function, Array], Array] = Function.clamped
+    ) -> Array:
         """Each term's function on its row of `arguments`, with one call for each kind of function."""
         rows: dict[Function, list[int]] = {}
         for n, term in enumerate(self.terms):
@@ -110,10 +129,14 @@ class Layer:
         return namespace(arguments).concatenate(values)[np.argsort(np.concatenate(list(rows.values())))]
 
     def term_values(self, z: Array) -> Array:
+        """`c * function(a * z + b)` of each term: (len(terms), batch)."""
         return self.constants[:, 2:] * self.term_functions(self.term_arguments(z))
 
-    def with_terms(self, edges: Array, terms: Sequence[Term], constants: Sequence[Any]) -> Self:
-        """The host layer with the `edges` (sums, in) emptied, and then these terms added."""
+    def with_terms(self, edges: Array, terms: Sequence[Term], constants: Sequence[ArrayLike]) -> Self:
+        """A host layer with the splines and terms of `edges` removed, and then these terms added.
+
+        `edges` is a boolean mask (sums, in).
+        """
         kept = [n for n, term in enumerate(self.terms) if not edges[term.output, term.input]]
         rows = [*(self.constants[n] for n in kept), *constants]
         mask = self.splines & ~edges
@@ -134,13 +157,17 @@ class Layer:
         return _kernels.contract(self.term_owners.astype(values.dtype), values, _kernels.Settings())
 
     def edge_values(self, z: np.ndarray) -> np.ndarray:
-        """Every edge on a few rows, on the host: (sums, in, batch)."""
+        """The value of every edge, (sums, in, batch), on the host. That is large, so pass few rows."""
         values = (self.live_weight.transpose(1, 0, 2) @ self.features(z)).transpose(1, 0, 2)
         for term, value in zip(self.terms, self.term_values(z) if self.terms else (), strict=True):
             values[term.output, term.input] += value
         return values
 
     def sums(self, z: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> Array:
+        """The sums (sums, batch) for a standardised input z (in, batch).
+
+        `evaluate` runs the splines in JAX.
+        """
         if namespace(z, self.weight) is np:
             total = _kernels.contract(self.live_weight, self.features(z), self.settings)
         else:
@@ -150,6 +177,7 @@ class Layer:
         return total + self.bias[:, None]
 
     def nodes(self, sums: Array) -> Array:
+        """The layer's output (nodes, batch): the plain sums, followed by the products."""
         if not self.products:
             return sums
         parts = [sums[: (at := len(sums) - sum(self.products))]]
@@ -195,7 +223,7 @@ class Network:
         return any(layer.constraint for layer in self.layers)
 
     def refuse_constraints(self, verb: str) -> None:
-        """Raise for a verb that takes weights to be spline coefficients, or that would bend the edges."""
+        """Raise if the network is constrained. `verb` names the call that cannot keep a constraint."""
         if self.constrained:
             raise ValueError(
                 f"{verb} cannot keep the model's monotone= or curvature= constraint: "
@@ -203,13 +231,13 @@ class Network:
             )
 
     @property
-    def params(self) -> list[tuple[Array, Array, Array]]:
+    def params(self) -> Params:
         """The arrays that training moves."""
         return [(one.weight, one.bias if one.use_bias else None, one.constants) for one in self.layers]
 
     @property
     def size(self) -> int:
-        """How many numbers training moves."""
+        """The number of parameters in use."""
         return sum(
             int(layer.splines.sum()) * layer.shape.features + layer.shape.outputs + 3 * len(layer.terms)
             for layer in self.layers
@@ -234,18 +262,18 @@ class Network:
         return (self.scaling[0][:, None] + self.scaling[1][:, None] * nodes).T
 
     @usual_promotion()
-    def trace(self, x: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> tuple[Array, list[Array]]:
-        """The outputs (batch, out), and each layer's standardised input (in, batch), all at once."""
+    def trace(self, x: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> Trace:
+        """A forward pass on rows x (batch, in_features), in one piece. It keeps each layer's input."""
         nodes = self.enter(x)
-        seen: list[Array] = []
+        inputs: list[Array] = []
         for layer in self.layers:
             # The first layer's input is a transpose, which several kernels would each make again.
-            seen.append(layer.standardize(nodes) if seen else stored(layer.standardize(nodes)))
-            nodes = layer.nodes(layer.sums(seen[-1], evaluate))
+            inputs.append(layer.standardize(nodes) if inputs else stored(layer.standardize(nodes)))
+            nodes = layer.nodes(layer.sums(inputs[-1], evaluate))
             if namespace(nodes) is jnp:
                 nodes = with_stored_gradient(checkpoint_name(nodes, _kernels.KEPT))
-        return self.leave(nodes), seen
+        return Trace(self.leave(nodes), inputs)
 
 
-def identity_scaling(size: int, dtype: Any) -> np.ndarray:
+def identity_scaling(size: int, dtype: DTypeLike) -> np.ndarray:
     return np.repeat(np.array([[0], [1]], dtype), size, axis=1)

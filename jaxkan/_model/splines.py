@@ -20,15 +20,19 @@ _Table = Callable[[int, int], Array]
 
 
 def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree: int) -> list[Array]:
-    """The one definition of the basis: the B-spline on each run of `degree + 2` knots t, times a weight.
+    """The Cox-de Boor recursion: the B-spline on each run of `degree + 2` knots t, times a weight.
 
-    B[p, m] = (x - t[m]) / (t[m + p] - t[m]) B[p - 1, m]
-              + (t[m + p + 1] - x) / (t[m + p + 1] - t[m + 1]) B[p - 1, m + 1]
+    This is the only definition of the basis (de Boor 1972, "On calculating with B-splines"):
 
-    is de Boor's recursion. Here each B is divided by its support's length, so that a step has one factor.
-    `past[m]` is `x >= t[m]`. `gap(p, m)` is `x - t[m]` as step p sees it; the result is linear in
-    each step's gaps, which gives tangent lines and Taylor coefficients from the same recursion.
-    `reciprocal(p, m)` is `1 / (t[m + p + 1] - t[m])`, and the weight at `p == degree`.
+        B[p, m] = (x - t[m]) / (t[m + p] - t[m]) B[p - 1, m]
+                  + (t[m + p + 1] - x) / (t[m + p + 1] - t[m + 1]) B[p - 1, m + 1]
+
+    Here each B is divided by the length of its support, so that a step needs one reciprocal and not two.
+
+      - `past[m]` is `x >= t[m]`.
+      - `gap(p, m)` is the value of `x - t[m]` to use in step p. The result is linear in each step's gaps.
+        So other values there give tangent lines, derivatives and Taylor coefficients.
+      - `reciprocal(p, m)` is `1 / (t[m + p + 1] - t[m])`. At `p == degree` it is the weight.
     """
     where = namespace(*past, reciprocal(0, 0)).where
     level = []
@@ -45,7 +49,7 @@ def _cox_de_boor(past: Sequence[Array], gap: _Table, reciprocal: _Table, degree:
 
 
 def _reciprocal(gaps: Array) -> Array:
-    """0 between repeated knots."""
+    """`1 / gaps`, or 0 for the gap between repeated knots."""
     return 1 / namespace(gaps).where(gaps > 0, gaps, np.inf)
 
 
@@ -65,7 +69,7 @@ def _windows(knots: Array, degree: int, count: int) -> tuple[list[Array], _Table
 
 
 def _live_windows(knots: Array, degree: int, interval: Array) -> tuple[list[Array], _Table]:
-    """`_windows` for the functions that are live in each `interval`, as (in, degree + 1, batch) arrays."""
+    """`_windows` for only the functions that are nonzero in each `interval`: (in, degree + 1, batch)."""
     xp, count = namespace(knots, interval), knots.shape[1]
     at = xp.clip(interval[:, None] + np.arange(-degree, degree + 2, dtype=np.int32)[:, None], 0, count - 1)
     near = stored(take(knots.ravel(), at + count * np.arange(len(knots), dtype=np.int32)[:, None, None]))
@@ -88,7 +92,7 @@ class Point(NamedTuple):
 
     inside: Array  # x, clamped to the knots
     high: Array  # the last knot
-    last: Array  # what the last step of the recursion sees: its own x for a value, or its gaps' derivative
+    last: Array  # in the recursion's last step: what stands for x, or in a derivative for each gap
 
 
 def point(
@@ -126,7 +130,8 @@ def bsplines(at: Point, t: Sequence[Array], reciprocal: _Table, degree: int, ord
 def basis(x: Array, knots: Array, degree: int, order: int = 0, interval: Array = None) -> Array:
     """Each basis function's derivative of this order, then a row of zeros: (in, grid + degree + 1, batch).
 
-    Given each x's `interval`, only the functions from that number on that are live: (in, degree + 1, batch).
+    Given the `interval` that each x lies in, it returns only the "live" functions, which are those that can
+    be nonzero there: (in, degree + 1, batch). The first of them has the interval's number.
     """
     if interval is None:
         t, reciprocal = _windows(knots, degree, knots.shape[1] + degree)
@@ -182,7 +187,10 @@ def horner(terms: Sequence[Array], along: Array) -> tuple[Array, Array]:
 
 @functools.lru_cache(maxsize=16)
 def _live_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
-    """(power, live function, in * grid). Solvers ask for the same knots thousands of times."""
+    """The Taylor coefficients of each interval's live functions: (power, live function, in * grid).
+
+    It takes the knots as bytes to cache them, since a solver asks for the same knots thousands of times.
+    """
     taylor = _taylor(np.frombuffer(knots).reshape(inputs, -1), degree)
     grid = taylor.shape[-1] - degree
     live = np.stack([taylor[degree - n, ..., n : n + grid] for n in range(degree + 1)], axis=1)
@@ -190,9 +198,10 @@ def _live_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
 
 
 def host_basis(x: np.ndarray, knots: np.ndarray, degree: int, slopes: bool = False) -> list[np.ndarray]:
-    """`basis`, and its derivative if asked, from the live functions alone.
+    """`basis` in NumPy, followed by its first derivative if `slopes`.
 
-    NumPy fuses nothing, so there the recursion on every function would cost ten times as much.
+    It evaluates only the live functions, from their polynomials. NumPy fuses no operations, so the recursion
+    on every function would cost it ten times as much.
     """
     (inputs, batch), grid = x.shape, knots.shape[1] - 1
     knots = np.asarray(knots, np.float64)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
@@ -29,9 +30,11 @@ def _wanted_shifts(
 
     It is one Gauss-Newton step. In the last layer of a regression, it is the residual.
     """
-    layer, outputs = network.layers[index], network.trace(x)[0]
+    layer, outputs = network.layers[index], network.trace(x).outputs
     step = 1e-6 * (np.arange(len(layer.bias)) == o)
-    slope = (network.with_layer(index, layer.replace(bias=layer.bias + step)).trace(x)[0] - outputs) / 1e-6
+    slope = (
+        network.with_layer(index, layer.replace(bias=layer.bias + step)).trace(x).outputs - outputs
+    ) / 1e-6
     root, residual = loss.gauss_newton(outputs, y, np.where(y.std(0) > 0, y.std(0), 1))
     pull = np.einsum("nij,nj->ni", root, slope)
     weight = (pull**2).sum(1)
@@ -40,9 +43,9 @@ def _wanted_shifts(
 
 def plot_edge(
     model: KAN | KANLayer,
-    x: Any,
+    x: ArrayLike,
     edge: tuple[int, int, int],
-    y: Any = None,
+    y: ArrayLike | None = None,
     *,
     loss: str = "mse",
     names: Sequence[str] | None = None,
@@ -73,8 +76,12 @@ def plot_edge(
     rows = _checks.rows(network, x)
     targets = None if y is None else kind.targets(y, len(rows), network.out_features, np.float64)
     some, layer = spread_rows(len(rows), _MOST_POINTS, rows), network.layers[index]
-    seen = finite_inputs(network, rows[some])
-    z, signs, (center, gain) = seen[index], orientations(network, seen)[index], layer.scaling[:, i]
+    layer_inputs = finite_inputs(network, rows[some])
+    z, signs, (center, gain) = (
+        layer_inputs[index],
+        orientations(network, layer_inputs)[index],
+        layer.scaling[:, i],
+    )
     is_output = index == len(network.layers) - 1 and o < layer.shape.outputs - sum(layer.products)
     across, up = signs.inputs[i] * np.sign(gain), network.scaling[1, o] if is_output else signs.sums[o]
 

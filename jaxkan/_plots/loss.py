@@ -1,14 +1,18 @@
 """The loss during training."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxkan._fit.result import FitResult
 from jaxkan._plots.style import BLUE, ORANGE, axes
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-def plot_loss(result: FitResult, *, ax: Any = None) -> Any:
+
+def plot_loss(result: FitResult, *, ax: "Axes | None" = None) -> "Figure":
     """Draw a run's training and validation loss, with a mark at each change of grid. Returns the figure."""
     ax, history = axes(ax), result.history
     curves = {"training": history["loss"], "validation": history.get("validation_loss")}
@@ -19,7 +23,11 @@ def plot_loss(result: FitResult, *, ax: Any = None) -> Any:
             )
     for at in np.flatnonzero(np.diff(history["grid"])):
         ax.axvline(history["step"][at], color="0.75", lw=0.8, zorder=0)
-        place = {"xycoords": ("data", "axes fraction"), "xytext": (3, -11), "textcoords": "offset points"}
+        place: dict[str, Any] = {
+            "xycoords": ("data", "axes fraction"),
+            "xytext": (3, -11),
+            "textcoords": "offset points",
+        }
         ax.annotate(
             f"grid {history['grid'][at + 1]}", (history["step"][at], 1), color="0.4", fontsize=8, **place
         )
@@ -30,4 +38,4 @@ def plot_loss(result: FitResult, *, ax: Any = None) -> Any:
     )
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False, loc="lower left")
-    return ax.figure
+    return ax.figure  # type: ignore[return-value]  # The user's own axes may lie in a SubFigure.

@@ -1,9 +1,10 @@
 """A whole network, with a small curve on each edge."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
@@ -14,10 +15,15 @@ from jaxkan._surgery.attribution import edge_moments, scores
 from jaxkan._surgery.grids import finite_inputs, representative
 from jaxkan._symbolic.orientation import Signs, orientations
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 MAX_EDGES = 2000
-# In units of the distance between neighbouring curves.
+# The unit of length is the distance between neighbouring curves. These are the side of a curve's box in that
+# unit, and the unit in inches.
 _BOX, _INCHES = 0.84, 0.55
-_POINTS, _LONGEST = 60, 40  # of a curve, and letters of a label
+_POINTS, _LONGEST = 60, 40  # the points of a curve, and the most letters of a label
 _MARGIN = 1.4  # above and below the layers, in all
 
 
@@ -36,10 +42,10 @@ def _curves(layer: Layer, z: np.ndarray, signs: Signs) -> np.ndarray:
     return layer.edge_values(np.linspace(left, right, _POINTS, axis=1)) * signs.sums[:, None, None]
 
 
-def _label_inputs(ax: Any, labels: Sequence[str], width: float, top: float) -> None:
-    """In type that grows with the picture, and upright where the names would run into one another."""
+def _label_inputs(ax: "Axes", labels: Sequence[str], width: float, top: float) -> None:
+    """Label the inputs, in type that grows with the picture. Labels that would overlap are set vertically."""
     labels = [label if len(label) <= _LONGEST else label[: _LONGEST - 1] + "…" for label in labels]
-    across, up = ax.bbox.size * 72 / ax.figure.dpi
+    across, up = np.array(ax.bbox.size) * 72 / ax.figure.dpi
     unit, longest = min(across / width, up / (top + _MARGIN)), max(map(len, labels))
     # A wide picture is shrunk to fit a page, on which its labels should still be about 10 points high.
     size, room = max(11, unit * width / 60), unit * width / len(labels)
@@ -55,7 +61,13 @@ def _label_inputs(ax: Any, labels: Sequence[str], width: float, top: float) -> N
 
 
 def _draw_layer(
-    ax: Any, layer: Layer, curves: np.ndarray, strength: np.ndarray, floor: float, rise: float, width: float
+    ax: "Axes",
+    layer: Layer,
+    curves: np.ndarray,
+    strength: np.ndarray,
+    floor: float,
+    rise: float,
+    width: float,
 ) -> None:
     """The layer from its inputs at height `floor` to its nodes at `floor + rise`."""
     from matplotlib.collections import LineCollection, PolyCollection
@@ -87,7 +99,13 @@ def _draw_layer(
         inks.append(to_rgba(INK, alpha))
         colours.append(to_rgba(ORANGE if names else BLUE, alpha))
         if names:
-            label = {"ha": "center", "va": "top", "fontsize": 7, "color": ORANGE, "parse_math": False}
+            label: dict[str, Any] = {
+                "ha": "center",
+                "va": "top",
+                "fontsize": 7,
+                "color": ORANGE,
+                "parse_math": False,
+            }
             ax.text(
                 x,
                 middle - half - 0.05,
@@ -100,7 +118,9 @@ def _draw_layer(
     ax.add_collection(LineCollection(lines, colors=colours, linewidths=1.6, zorder=3))
 
 
-def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, ax: Any = None) -> Any:
+def plot(
+    model: KAN | KANLayer, x: ArrayLike, *, names: Sequence[str] | None = None, ax: "Axes | None" = None
+) -> "Figure":
     """Draw the network, inputs at the bottom, with each edge's curve over the values that it sees.
 
     An edge is darker the higher its `attribute` score. Snapped edges are orange, and named.
@@ -122,7 +142,7 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
             f"The model has {count:,} edges, over the limit of {MAX_EDGES:,} for a plot: prune it."
         )
     network = to_host(network)
-    strengths, seen = scores(network, edge_moments(network, rows)).edges, finite_inputs(network, rows)
+    strengths, layer_inputs = scores(network, edge_moments(network, rows)).edges, finite_inputs(network, rows)
     width = max(6, *(len(_live_edges(layer)) for layer in network.layers))
     rise = max(3.0, width / 7)
     top = rise * len(network.layers)
@@ -133,7 +153,7 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
         ax.set_position((0, 0, 1, 1))
         ax.set_in_layout(True)
     for index, (layer, z, signs) in enumerate(
-        zip(network.layers, seen, orientations(network, seen), strict=True)
+        zip(network.layers, layer_inputs, orientations(network, layer_inputs), strict=True)
     ):
         _draw_layer(ax, layer, _curves(layer, z, signs), strengths[index], index * rise, rise, width)
     _label_inputs(
@@ -143,4 +163,4 @@ def plot(model: KAN | KANLayer, x: Any, *, names: Sequence[str] | None = None, a
         figure_of(ax).set_figheight(np.ptp(ax.get_ylim()) * inches + 0.2)
     ax.set(xlim=(0, width), aspect="equal")
     ax.set_axis_off()
-    return ax.figure
+    return ax.figure  # type: ignore[return-value]  # The user's own axes may lie in a SubFigure.

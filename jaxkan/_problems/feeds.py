@@ -1,17 +1,20 @@
-"""Minibatches on the devices: feeds, each the batches of many steps, and the loss on one batch."""
+"""The compiled side of minibatch training: the three kinds of feed, and the loss on one batch.
+
+A feed holds the batches of many steps, so that one compiled call can take them all.
+"""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxkan import _sharding
-from jaxkan._arrays import usual_promotion
+from jaxkan._arrays import Array, usual_promotion
 from jaxkan._model.forward import forward
-from jaxkan._model.network import Network
+from jaxkan._model.network import Network, Params
 from jaxkan._problems.losses import Loss, Rows
 from jaxkan._problems.penalties import Penalty
 from jaxkan._programs import Traced
@@ -19,7 +22,10 @@ from jaxkan._programs import Traced
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What a program is compiled for, apart from shapes. A mesh splits the members, or one member's rows."""
+    """The static argument of a training program: all that it is compiled for, apart from array shapes.
+
+    The mesh splits the members if `split_members`, and otherwise the rows of each batch.
+    """
 
     loss: Loss
     mesh: Mesh | None = None
@@ -33,50 +39,57 @@ class Plan:
         return None if self.split_members else self.mesh
 
     def axis(self, shape: tuple[int, ...]) -> int | None:
-        """The axis along which a member's array is split, if it is."""
+        """The axis along which a parameter of this shape is sharded, or None if it is replicated.
+
+        Only a layer's weights are sharded, along the first of its two widths that the devices divide.
+        """
         if self.row_mesh is None or not self.shard_parameters or len(shape) < 3:
             return None
         return next((axis for axis in (0, 1) if shape[axis] % self.row_mesh.size == 0), None)
 
-    def spec(self, array: Any) -> PartitionSpec:
-        """Where an array lives whose first axis is that of the members."""
+    def spec(self, array: Array) -> PartitionSpec:
+        """The partition of an array whose first axis runs over the members."""
         axis = self.axis(array.shape[1:])
         return _sharding.along(0 if self.split_members else None if axis is None else axis + 1)
 
 
 class Slices(NamedTuple):
-    """Batches as they are: (steps, rows, ...). In every feed, a step whose weights are all 0 is skipped."""
+    """A feed that holds the batches' values, as (steps, rows, ...).
 
-    x: Any
-    y: Any
-    weight: Any
+    In every kind of feed, a step whose weights are all 0 is padding, and is skipped.
+    """
+
+    x: Array
+    y: Array
+    weight: Array
 
     def batch(self, step: jax.Array, plan: Plan) -> Rows:
         return Rows(self.x[step], self.y[step], self.weight[step])
 
 
 class Lookups(NamedTuple):
-    """Row numbers (steps, rows) into data that stays on an accelerator."""
+    """A feed of row numbers (steps, rows) into a table x, y that stays on an accelerator."""
 
-    x: Any
-    y: Any
-    rows: Any
-    weight: Any
+    x: Array
+    y: Array
+    rows: Array
+    weight: Array
 
     def batch(self, step: jax.Array, plan: Plan) -> Rows:
         return Rows(self.x[self.rows[step]], self.y[self.rows[step]], self.weight[step])
 
 
-def drawn(draw: Traced, arguments: Any, key: jax.Array) -> Any:
+def drawn(draw: Traced, arguments: list[Array], key: jax.Array) -> Any:
+    """The batch (x, y) that the user's function gives for the key with this data."""
     return draw.value(arguments, jax.random.wrap_key_data(key, impl="threefry2x32"))
 
 
 class Draws(NamedTuple):
-    """The arrays that the plan's `draw` takes, the data of each step's key (steps, 2), and its weight."""
+    """A feed that is generated on the device, by the user's function of a random key."""
 
-    arguments: Any
-    keys: Any
-    weight: Any
+    arguments: list[Array]  # the arrays that the plan's `draw` takes
+    keys: Array  # (steps, 2): the data of each step's key
+    weight: Array  # (steps,): 1, or 0 for padding
 
     def batch(self, step: jax.Array, plan: Plan) -> Rows:
         assert plan.draw is not None
@@ -92,14 +105,33 @@ class Draws(NamedTuple):
         return jax.lax.with_sharding_constraint(rows, NamedSharding(mesh, _sharding.SPLIT))
 
 
+Feed = Slices | Lookups | Draws
+
+
+class Source(Protocol):
+    """Where one member's batches come from."""
+
+    def feed(self, first: int, count: int, capacity: int) -> tuple[Feed, int]:
+        """A feed of up to `count` steps from step `first` on, and how many it has.
+
+        The feed is padded to `capacity` steps, and has a leading member axis of length 1.
+        """
+
+
 def _after(value: jax.Array, earlier: jax.Array) -> jax.Array:
-    """`value`, but not before `earlier` exists. XLA would otherwise gather all layers at the start."""
+    """`value`, with a false dependence on `earlier` that makes XLA compute that first.
+
+    Without it, XLA would all-gather the weights of every layer at the start, and hold them all at once.
+    """
     return value + 0 * earlier.ravel()[0]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _gathered(axis: int, single: Network, x: jax.Array) -> jax.Array:
-    """A network of one layer, whose weight is this device's part along `axis`."""
+    """Run the one-layer network `single`, whose weight is sharded along `axis`, after all-gathering it.
+
+    This is fully sharded data parallelism (Rajbhandari et al. 2020, "ZeRO", stage 3).
+    """
     return forward(_whole(axis, single, x), x)
 
 
@@ -110,7 +142,7 @@ def _whole(axis: int, single: Network, earlier: jax.Array) -> Network:
 
 
 def _gather_again(axis: int, given: tuple[Network, jax.Array], slope: jax.Array) -> tuple[Network, jax.Array]:
-    """The backward pass gathers the layer anew, and keeps only this device's part of its gradient."""
+    """The backward pass of `_gathered`: all-gather the weight again, and reduce-scatter its gradient."""
     single, x = given
     by_network, by_x = jax.vjp(forward, _whole(axis, single, slope), _after(x, slope))[1](slope)
     (layer,) = by_network.layers
@@ -123,7 +155,7 @@ _gathered.defvjp(lambda axis, single, x: (_gathered(axis, single, x), (single, x
 
 @usual_promotion()
 def losses(plan: Plan, network: Network, unit: jax.Array, rows: Rows) -> jax.Array:
-    """One member's weighted sums over a batch: of the loss, of the loss as it is reported, and of 1."""
+    """Three weighted sums over one member's batch: of the training loss, of the reported loss, and of 1."""
     axes = [plan.axis(layer.weight.shape) for layer in network.layers]
 
     def outputs(network: Network, x: jax.Array) -> jax.Array:
@@ -146,7 +178,7 @@ def losses(plan: Plan, network: Network, unit: jax.Array, rows: Rows) -> jax.Arr
 
 
 def objective(
-    params: Any, plan: Plan, network: Network, unit: jax.Array, rows: Rows, terms: list[Penalty]
+    params: Params, plan: Plan, network: Network, unit: jax.Array, rows: Rows, terms: list[Penalty]
 ) -> tuple[jax.Array, jax.Array]:
     """The loss with its penalties, and the sums from `losses`."""
     sums = losses(plan, network := network.with_params(params), unit, rows)

@@ -6,17 +6,20 @@ problem small enough for them is solved before XLA would have compiled it.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxkan._arrays import Array
 from jaxkan._kernels import contract, host_features
 from jaxkan._model.functions import Function
 from jaxkan._model.network import Layer, Network
 from jaxkan._problems.losses import Loss, Rows
 from jaxkan._problems.problem import Layout
 
+# Rows are taken in blocks whose Jacobian has about this many entries (16 MB), to bound the memory.
 _BLOCK_VALUES = 1 << 21
+# Forward passes are cached for the Jacobian if all rows have at most this many basis values (128 MB).
 _KEPT_VALUES = 1 << 24
 
 
@@ -25,13 +28,13 @@ class _Pass(NamedTuple):
 
     z: np.ndarray
     features: list[np.ndarray]  # their values and slopes; empty without splines
-    arguments: Any
-    functions: Any
+    arguments: Array  # a * z + b of each term; None without terms
+    functions: Array  # each term's function of that
     sums: np.ndarray
 
 
 def _through_products(layer: Layer, sums: np.ndarray, by_node: np.ndarray) -> np.ndarray:
-    """Sensitivities to a layer's nodes, as sensitivities to its sums."""
+    """The chain rule through product nodes: from derivatives by a layer's nodes to those by its sums."""
     if not layer.products:
         return by_node
     return np.stack(
@@ -44,12 +47,18 @@ def _through_products(layer: Layer, sums: np.ndarray, by_node: np.ndarray) -> np
 
 
 class Linearization(Layout):
-    """The weighted loss of a host network on some rows.
+    """The weighted loss of a host network on some rows, as a function of its parameter vector.
+
+    The loss supplies residuals r whose Jacobian J gives the gradient J^T r and the Gauss-Newton matrix J^T J
+    (Nocedal and Wright, section 10.3). For a loss other than the squared error, that is the generalised
+    Gauss-Newton matrix (Schraudolph 2002).
 
     If `strict`, a term outside its function's domain is NaN, as it would be in a formula.
     """
 
-    def __init__(self, network: Network, rows: Rows, loss: Loss, unit: Any, strict: bool = False) -> None:
+    def __init__(
+        self, network: Network, rows: Rows, loss: Loss, unit: np.ndarray, strict: bool = False
+    ) -> None:
         super().__init__(network)
         self._apply = Function.__call__ if strict else Function.clamped
         self._loss, self._unit = loss, unit
@@ -61,6 +70,10 @@ class Linearization(Layout):
         self._passes: dict[int, tuple[np.ndarray, list[_Pass]]] = {}
 
     def _forward(self, x: np.ndarray, first: _Pass | None) -> tuple[np.ndarray, list[_Pass]]:
+        """The outputs on rows x, and each layer's pass.
+
+        The first layer's basis does not depend on the parameters, so it is reused from `first` if given.
+        """
         nodes, passes = self.network.enter(x), []
         for index, (layer, (live, _)) in enumerate(zip(self.network.layers, self.edges, strict=True)):
             if first and not index:
@@ -79,6 +92,7 @@ class Linearization(Layout):
         return self.network.leave(nodes), passes
 
     def _evaluate(self, point: np.ndarray) -> Iterator[tuple[Rows, np.ndarray, list[_Pass]]]:
+        """Yield each block of rows with its outputs and passes at `point`, from the cache if possible."""
         known = point is self._point and self._keep
         if point is not self._point:
             self._point, self.network = point, self.unpack(point)
@@ -107,15 +121,21 @@ class Linearization(Layout):
 
     @np.errstate(all="ignore")
     def sensitivities(self, point: np.ndarray) -> list[np.ndarray]:
-        """For each layer, (sums, rows): what a shift of 1 in a sum on that row adds to the loss."""
-        biases = np.concatenate([np.arange(self.size)[parts[1]] for parts in self.parts])
+        """For each layer, (sums, rows): the factor s by which a shift d of that sum adds s * d^2 to the loss.
+
+        It is half the Gauss-Newton curvature, read off the Jacobian by the sum's bias.
+        """
+        biases = np.concatenate([np.arange(self.size)[parts.bias] for parts in self.parts])
         shape = len(biases), self.network.out_features, -1
         blocks = [(jacobian[biases].reshape(shape) ** 2).sum(1) / 2 for jacobian, _ in self.residuals(point)]
         ends = np.cumsum([layer.shape.outputs for layer in self.network.layers])
         return np.split(np.concatenate(blocks, axis=1), ends[:-1])
 
     def _jacobian(self, passes: list[_Pass], by_node: np.ndarray) -> np.ndarray:
-        """(size, out, rows), from the residuals' sensitivities to the last nodes, (nodes, out, rows)."""
+        """Backpropagate by hand, to the Jacobian (size, out, rows) of the residuals by the parameters.
+
+        `by_node` (nodes, out, rows) is their derivative by the last layer's nodes.
+        """
         jacobian = np.empty((self.size, *by_node.shape[1:]))
         for index, layer in reversed(list(enumerate(self.network.layers))):
             z, features, arguments, functions, sums = passes[index]
@@ -150,10 +170,11 @@ class Linearization(Layout):
             yield self._jacobian(passes, by_node).reshape(self.size, -1), (residual.T * scale).ravel()
 
     def inflation(self, point: np.ndarray, inverse: np.ndarray) -> float:
-        """The leave-one-out squared error over the training error, for the Hessian with this inverse.
+        """The ratio of the leave-one-out squared error to the training error, given the inverse Hessian.
 
-        Left out, a residual r of leverage h would be r / (1 - h). A row with no neighbours, whose h is
-        near 1, would be an extrapolation, which says nothing about the noise; so h is held to 0.9.
+        A residual r with leverage h = j^T inverse j would be r / (1 - h) if its row were left out (Allen's
+        PRESS, 1974). An isolated row has h near 1, and predicting it is extrapolation, which says nothing
+        about the noise. So h is capped at 0.9.
         """
         sums = np.zeros(2)
         for jacobian, residual in self.residuals(point):

@@ -1,13 +1,15 @@
 """The sparsity and smoothness penalties, as small quadratic forms for each input of a layer.
 
-An edge is linear in its input's features. So its variance and its roughness are quadratic forms in
-its weights, which are renewed between rounds of training, and no edge's values are ever held.
+An edge is w . features(z), which is linear in its weights w. So its variance over the rows is w^T V w and its
+roughness is w^T R w, for matrices V and R of size F = grid + degree + 1. Those are computed between rounds of
+training, and no step has to hold the values of every edge.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import Array, namespace, usual_promotion
@@ -17,29 +19,34 @@ from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.attribution import covariance, quadratic
 from jaxkan._surgery.grids import within_intervals
 
-# The entropy penalty is that of Liu et al. 2024, "KAN: Kolmogorov-Arnold networks".
+# The weight of the entropy against the L1 norm, as is the default in pykan.
 ENTROPY_WEIGHT = 2.0
-# Rounds off the corner of an edge's standard deviation at zero.
+# A standard deviation s counts as sqrt(s^2 + SOFTENING^2), which is differentiable at 0.
 SOFTENING = 1e-4
+# In the roughness of the first layer, no interval counts as longer than this many times the shortest.
 _LONGEST = 8
 # Keeps roots and logarithms finite, in float32 too.
 _TINY = 1e-30
+# The roughness weighs the first, second and third derivatives, and the base activation's squared weight.
 _DERIVATIVE_WEIGHTS, _BASE_WEIGHT = (1e-3, 1e-3, 1e-4), 1e-4
 
 
 class Penalty(NamedTuple):
-    """One layer's penalty. The arrays of a part that is off are None.
+    """One layer's penalty during a round, as a function of its weights.
 
-    An edge's activity is its standard deviation over its sum's size, times its node's importance,
-    much as in `attribute`. The next layer can undo any scale of a hidden sum, so a penalty on the
-    bare standard deviations would only shrink them all.
+    The arrays of an unused part are None.
+        penalty(w) = sum over edges of (w^T roughness w + price * deviation / size)
+
+    `deviation` is the edge's standard deviation, and `size` is the root of the summed variances of the edges
+    into its node. The next layer can undo any scale of a hidden node, so a penalty on the bare deviations
+    would only shrink them all.
     """
 
     roughness: Array = None  # (in, F, F)
     variance: Array = None  # (in, F, F)
     free: Array = None  # (sums,): 1 where the sum's scale is arbitrary, 0 for an output
-    rest: Array = None  # (sums,): what its squared size has apart from its splines
-    prices: Array = None  # (sums, in)
+    rest: Array = None  # (sums,): added to the squared size: its terms' variance, or 1 for an output
+    prices: Array = None  # (sums, in): the sparsity penalty's slope in each edge's relative deviation
 
     def deviations(self, weight: Array) -> tuple[Array, Array]:
         """Each spline's standard deviation (sums, in), and each sum's size (sums, 1)."""
@@ -55,9 +62,10 @@ class Penalty(NamedTuple):
         return total + (self.prices * deviation / size).sum()
 
     def parabolas(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each edge, the multiples of `variance` that give the sparsity's gradient and bound its Hessian.
+        """A quadratic model of the sparsity penalty, as two factors (g, h) for each edge, each (sums, in).
 
-        The bound is that of reweighted least squares: |s| <= s^2 / (2 |s0|) + |s0| / 2.
+        The gradient by the edge's weights w is g * variance @ w, and h * variance bounds the Hessian. The
+        bound is that of iteratively reweighted least squares: |s| <= s^2 / (2 |s0|) + |s0| / 2.
         """
         deviation, size = self.deviations(weight)
         upper = self.prices / (deviation * size)
@@ -65,12 +73,14 @@ class Penalty(NamedTuple):
 
 
 def roughness(layer: Layer, first: bool = False) -> Array:
-    """The form (in, F, F) of an edge's mean squared first, second and third derivatives.
+    """The quadratic form (in, F, F) of an edge's mean squared first, second and third derivatives.
 
-    The knots' range counts as 1 long. The higher two are taken per interval, so they are cheaper
-    where the knots, like the data, are dense. In the `first` layer no interval counts as more than
-    `_LONGEST` times the shortest, or an outlier would make the bulk of the data a point, across which any
-    change is steep. Hidden values get no such allowance, which keeps a network from skewing them.
+    The slope is measured with the knots' range as the unit of length. The higher derivatives are differences
+    from interval to interval, so they cost less where the knots, and so the data, are dense.
+
+    In the `first` layer, intervals are capped at `_LONGEST` times the shortest. Otherwise one outlier would
+    shrink the bulk of the data to a point, across which any change is steep. Hidden layers have no cap, which
+    discourages the network from skewing its hidden values.
     """
     xp, knots = namespace(layer.knots), layer.knots
     span = knots[:, -1:] - knots[:, :1]
@@ -102,12 +112,22 @@ def _variance(layer: Layer, z: Array) -> Array:
     )
 
 
-def penalties(
-    network: Network, inputs: list[Array], sparsity: float, smoothness: float
-) -> tuple[list[Penalty], Any]:
-    """Each layer's penalty near the network, given each layer's `inputs`; and the sparsity's value.
+class Penalties(NamedTuple):
+    """The penalties of a whole network."""
 
-    That value is `sparsity` times the sum over layers of the activities and their weighted entropy.
+    layers: list[Penalty]  # to minimise during the next round
+    sparsity: Array  # the exact value of the sparsity penalty at the present weights
+
+
+def penalties(network: Network, inputs: list[Array], sparsity: float, smoothness: float) -> Penalties:
+    """Each layer's penalty near the present weights, given each layer's standardised `inputs`.
+
+    The sparsity penalty is that of Liu et al. 2024, "KAN: Kolmogorov-Arnold networks", section 2.5.1:
+
+        sparsity * sum over layers of (sum(a) - ENTROPY_WEIGHT * sum(p log p)),  with p = a / sum(a).
+
+    Here an edge's activity a is its standard deviation relative to its node's size, times the node's
+    importance. A node's importance is the summed activity of the edges that leave it, as in `attribute`.
     """
     terms = [
         Penalty(smoothness * roughness(one, not n) if smoothness else None)
@@ -128,21 +148,22 @@ def penalties(
         activity = importance * (deviation + xp.sqrt(fixed + _TINY)) / size + _TINY
         surprise = xp.log(activity.sum()) - xp.log(activity)
         entropy = (activity * surprise).sum() / activity.sum()
-        # The entropy enters by its tangent, as a higher price on the weaker edges.
+        # The entropy is linearised, which raises the price of the weaker edges. The floor keeps a price
+        # positive, so that no edge is rewarded for growing.
         slope = xp.maximum(1 + ENTROPY_WEIGHT * (surprise - entropy) / activity.sum(), 0.1)
         terms[index] = penalty._replace(prices=sparsity * importance * slope)
         value, importance = value + activity.sum() + ENTROPY_WEIGHT * entropy, activity.sum(0)
-    return terms, sparsity * value
+    return Penalties(terms, sparsity * value)
 
 
 @jax.jit
 @usual_promotion()
 def _sparsity(network: Network, x: jax.Array) -> jax.Array:
-    inputs = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))[1]
-    return penalties(network, inputs, 1, 0)[1].astype(network.dtype)
+    inputs = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype)).inputs
+    return penalties(network, inputs, 1, 0).sparsity.astype(network.dtype)
 
 
-def sparsity_penalty(model: KAN | KANLayer, x: Any) -> jax.Array:
+def sparsity_penalty(model: KAN | KANLayer, x: ArrayLike) -> jax.Array:
     """What `fit` multiplies by `sparsity`, for a loop of your own. It works under `jit` and `grad`.
 
     The sum over layers of the edges' activities and twice their entropy. An activity is an edge's
@@ -166,7 +187,7 @@ def sparsity_penalty(model: KAN | KANLayer, x: Any) -> jax.Array:
 @jax.jit
 @usual_promotion()
 @jax.default_matmul_precision("highest")
-def _smoothness(layers: tuple[Layer, ...]) -> Any:
+def _smoothness(layers: tuple[Layer, ...]) -> Array:
     forms = jax.lax.stop_gradient([roughness(layer, not n) for n, layer in enumerate(layers)])
     return sum(quadratic(layer.live_weight, form).sum() for layer, form in zip(layers, forms, strict=True))
 

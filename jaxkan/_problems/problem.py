@@ -1,4 +1,4 @@
-"""What the loop and the solvers ask of a problem, be it a table, a stream or a differential equation."""
+"""The interfaces between the training loop, a solver and a problem, such as a table or an equation."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ from jaxkan._problems.penalties import Penalty
 
 
 class Round(NamedTuple):
-    """Some steps, during which knots and penalties stay as they are."""
+    """A run of solver steps, during which the knots and the penalties stay fixed."""
 
     steps: int
     grid: int | None = None  # None keeps the network's own
@@ -23,18 +23,26 @@ class Measure(NamedTuple):
 
     loss: float  # what training lowers, without penalties
     reported: float  # the same in the data's units, for the history
-    scatter: float | None = None  # the mean squared residual, if the size of the noise is unknown
-    price: float = 0.0  # the penalties that count when networks are compared
-    # From a point and its inverse Hessian, how many times larger squared residuals are on rows left out.
+    scatter: float | None = None  # a regression's mean squared residual, from which its noise is estimated
+    price: float = 0.0  # the sparsity penalty, which counts when networks are compared
+    # Given a point and the inverse Hessian there: the leave-one-out squared error over the training error.
     inflation: Callable[[np.ndarray, np.ndarray], float] | None = None
-    # The number of independent residuals, where their sizes correct the problem's own `count`.
+    # The effective number of independent residuals, if it was estimated. It replaces the problem's `count`.
     effective_count: float | None = None
 
 
-class Layout:
-    """A host network's parameters as one vector, a point.
+class Parts(NamedTuple):
+    """Where one layer's parameters lie in a point."""
 
-    A point lists, layer by layer, the weights of the splines in use, the biases and the constants.
+    splines: slice
+    bias: slice
+    terms: slice
+
+
+class Layout:
+    """The map between a host network's parameters and one flat vector, which is called a point.
+
+    A point lists, layer by layer, the weights of the splines in use, the biases and the terms' constants.
     """
 
     def __init__(self, network: Network) -> None:
@@ -45,7 +53,8 @@ class Layout:
         ]
         ends = np.cumsum(sizes).reshape(-1, 3)
         self.parts = [
-            [slice(e - n, e) for n, e in zip(*pair, strict=True)] for pair in zip(sizes, ends, strict=True)
+            Parts(*(slice(e - n, e) for n, e in zip(*pair, strict=True)))
+            for pair in zip(sizes, ends, strict=True)
         ]
         self.size = int(ends[-1, -1])
         self.fixed = np.zeros(self.size, bool)  # the entries that training must not move
@@ -71,7 +80,10 @@ class Layout:
         return self.network.with_params(params)
 
     def matrix(self, forms: list[np.ndarray]) -> np.ndarray:
-        """Each layer's forms for its inputs, (in, F, F), as one matrix for points."""
+        """The block-diagonal matrix (size, size) that applies each input's form to each edge that leaves it.
+
+        `forms` has one array (in, F, F) for each layer.
+        """
         matrix = np.zeros((self.size, self.size))
         for form, (_, inputs), (splines, _, _) in zip(forms, self.edges, self.parts, strict=False):
             at = np.arange(splines.start, splines.stop).reshape(-1, form.shape[-1])
@@ -79,12 +91,15 @@ class Layout:
         return matrix
 
     def spread(self, by_edge: Sequence[np.ndarray]) -> np.ndarray:
-        """Each layer's values for its edges, (sums, in), on the entries of a point; else 0."""
+        """A vector like a point, in which every spline weight has its edge's value and all else is 0.
+
+        `by_edge` has one array (sums, in) for each layer.
+        """
         vector = np.zeros(self.size)
         for layer, values, edges, parts in zip(
             self.network.layers, by_edge, self.edges, self.parts, strict=True
         ):
-            vector[parts[0]] = np.repeat(values[edges], layer.shape.features)
+            vector[parts.splines] = np.repeat(values[edges], layer.shape.features)
         return vector
 
 
@@ -106,17 +121,19 @@ class Objective(Protocol):
     def measure(self, point: np.ndarray) -> Measure: ...
 
     def extras(self, point: np.ndarray) -> Any:
-        """What the problem carries to the next round, beside the network."""
+        """The problem's own state to carry into the next round, such as the values of its unknowns."""
 
 
 class Problem(Protocol):
-    """All that the loop needs. A solver needs more, as `LeastSquares` lists for Levenberg-Marquardt."""
+    """What the training loop needs of a problem. Each solver needs more, as in `LeastSquares`."""
 
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
-        """The network on its knots for this round, and each layer's penalty."""
+        """Prepare a round: return the network on its new knots, and each layer's penalty."""
 
 
 class LeastSquares(Problem, Protocol):
+    """A problem that Levenberg-Marquardt can solve."""
+
     @property
     def count(self) -> float:
         """How many independent residuals there are; infinite if they have no noise."""
@@ -126,4 +143,4 @@ class LeastSquares(Problem, Protocol):
     def validate(self, network: Network) -> Measure | None: ...
 
     def fewer(self, rows: int) -> "LeastSquares":
-        """A cheaper problem of about this many rows to compare starts on, or this one."""
+        """The problem on a sample of about this many rows, on which restarts are compared cheaply."""

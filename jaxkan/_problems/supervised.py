@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,16 @@ from jaxkan._surgery.grids import finite_inputs, follow, normalize_hidden, repre
 
 # Fewer rows say nothing about their noise, and are taken as exact.
 FEWEST_ROWS = 10
-# Where less than this share of the variance is left, single rows' leverages are not worth their cost.
+# Leave-one-out residuals cost a pass over the Jacobian. They are skipped if the fit leaves less than this
+# share of the variance, since there is then little noise to overfit.
 _NOISY = 0.01
 
 
 def effective_rows(weight: np.ndarray) -> float:
-    """Kish's effective sample size, (sum w)^2 / sum w^2.
+    """Kish's effective sample size, (sum w)^2 / sum w^2, with the weights capped at the tenth largest.
 
-    A few rows that outweigh all others only pin the curve there, and leave the others their say. So
-    no weight counts for more than the tenth largest.
+    A few rows that outweigh all others only pin the curve where they lie, and the other rows still determine
+    the rest. Without the cap, such a table would count as only those few rows.
     """
     capped = np.minimum(weight, np.sort(weight)[-FEWEST_ROWS:][0])
     return float(capped.sum() ** 2 / (capped**2).sum())
@@ -52,10 +52,11 @@ class Supervised:
 
     @np.errstate(all="ignore")
     def count_at(self, outputs: np.ndarray) -> float:
-        """`count`, corrected by the rows' gradients g: sum(w g^2) / sum(w^2 g^2), as in a sandwich variance.
+        """The effective number of residuals, given how noisy each row is at these outputs.
 
-        That is Kish's size if all rows are equally noisy. It is the number of rows if the weights are
-        inverse variances, and near it if they favour a class that the model then seldom gets wrong.
+        With each row's weight w and loss gradient g, the rows count as sum(w g^2) / sum(w^2 g^2). That is the
+        ratio of the model-based variance to the sandwich variance (White 1980). It is Kish's size if all rows
+        are equally noisy, and the number of rows if the weights are inverse variances.
         """
         weight = self.rows.weight
         if not (np.ptp(weight) and np.isfinite(self.count)):
@@ -68,9 +69,10 @@ class Supervised:
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
         network, inputs = follow(network, self.points, round_.grid, round_.move)
         network = normalize_hidden(network, inputs)
-        return network, penalties(network, inputs, self.sparsity, round_.smoothness)[0]
+        return network, penalties(network, inputs, self.sparsity, round_.smoothness).layers
 
     def measure(self, network: Network, outputs: np.ndarray, rows: Rows, price: bool = True) -> Measure:
+        """The loss of these `outputs` on `rows`. With `price`, also the network's sparsity penalty."""
         arguments, scatter = (outputs, rows.y, self.unit), None
         with np.errstate(all="ignore"):
             loss, reported = (rows.weight @ of(*arguments) for of in (self.loss.per_row, self.loss.reported))
@@ -79,14 +81,14 @@ class Supervised:
         if not (price and self.sparsity and np.isfinite(loss)):
             return Measure(loss, reported, scatter)
         inputs = finite_inputs(network, self.points)
-        return Measure(loss, reported, scatter, penalties(network, inputs, self.sparsity, 0)[1])
+        return Measure(loss, reported, scatter, penalties(network, inputs, self.sparsity, 0).sparsity)
 
     def validate(self, network: Network) -> Measure | None:
         if (rows := self.validation) is None:
             return None
-        return self.measure(network, activations(network, rows.x)[0], rows, price=False)
+        return self.measure(network, activations(network, rows.x).outputs, rows, price=False)
 
-    def objective(self, network: Network, extras: Any) -> "_Objective":
+    def objective(self, network: Network, extras: None) -> "_Objective":
         return _Objective(self, network)
 
     def fewer(self, rows: int) -> "Supervised":

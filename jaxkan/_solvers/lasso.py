@@ -7,6 +7,7 @@ import numpy as np
 from jaxkan._problems.losses import Loss, Rows
 from jaxkan._problems.supervised import effective_rows
 
+# Each penalty starts from the solution for the one before, so few iterations are needed for it.
 _FOLDS, _ITERATIONS = 8, 20
 # The lasso's penalty, as a share of that at which the first group enters.
 _PATH = np.geomspace(1, 1e-3, 22)
@@ -22,7 +23,7 @@ class Path(NamedTuple):
 
 
 def _largest_eigenvalue(x: np.ndarray, weight: np.ndarray) -> float:
-    """Of `x.T @ diag(weight) @ x`, by power iteration."""
+    """The largest eigenvalue of `x.T @ diag(weight) @ x`, by power iteration."""
     vector = np.random.default_rng(0).standard_normal(x.shape[1:], np.float32)
     for _ in range(12):
         vector = (weight * (x @ (vector / (np.linalg.norm(vector) + 1e-30)))) @ x
@@ -30,19 +31,25 @@ def _largest_eigenvalue(x: np.ndarray, weight: np.ndarray) -> float:
 
 
 def _norms(coefficients: np.ndarray, features: int) -> np.ndarray:
-    """For each of (..., out, groups * features), the norm of those that enter the model with it."""
+    """The norm that the group lasso shrinks, for each coefficient: (..., 1, groups * features).
+
+    A group's first feature is a block of its own, and its other features form a second. A block's norm runs
+    over all outputs of `coefficients` (..., out, groups * features).
+    """
     squares = (coefficients**2).sum(-2).reshape(*coefficients.shape[:-2], 1, -1, features)
     squares[..., 1:] = squares[..., 1:] @ np.ones((features - 1, 1), squares.dtype)
     return np.sqrt(squares).reshape(*coefficients.shape[:-2], 1, -1)
 
 
 def path(rows: Rows, loss: Loss, scaling: np.ndarray) -> Path:
-    """The lasso's and the ridge's models of the centred features `rows.x`, (rows, groups, features).
+    """Cross-validated lasso and ridge fits to the centred features `rows.x`, (rows, groups, features).
 
     The lasso adds `penalty * (|b[0]| + ||b[1:]||)` for each group's coefficients b, so a group's first
     feature can enter without the others (Chouldechova and Hastie 2015, "Generalized additive model
-    selection"). It suits a few strong groups, and the ridge many weak ones. All folds of both take their
-    steps side by side, by FISTA (Beck and Teboulle 2009).
+    selection"). The lasso suits a few strong groups, and the ridge many weak ones.
+
+    All folds of both are solved at once by FISTA (Beck and Teboulle 2009): a gradient step, the penalty's
+    proximal map, and momentum of k / (k + 3) in iteration k.
     """
     (count, groups, features), y, weight = rows.x.shape, rows.y, rows.weight
     x = np.hstack([rows.x.reshape(count, -1), np.ones((count, 1))], dtype=np.float32)
@@ -50,6 +57,7 @@ def path(rows: Rows, loss: Loss, scaling: np.ndarray) -> Path:
     # The last fold leaves no row out.
     shares = weight * (fold != np.arange(_FOLDS + 1)[:, None])
     shares = (shares / shares.sum(1, keepdims=True)).astype(np.float32)[:, None]
+    # The step must not exceed 1 / (the largest eigenvalue). Power iteration underestimates that, hence 1.1.
     step = 1 / (1.1 * _largest_eigenvalue(x, shares.max((0, 1))))
 
     def outputs(point: np.ndarray) -> np.ndarray:
@@ -75,7 +83,8 @@ def path(rows: Rows, loss: Loss, scaling: np.ndarray) -> Path:
             ridge /= 1 + 30 * share**2
             point, ahead = new, new + iteration / (iteration + 3) * (new - point)
         points.append(point[:, -1].mT)
-        # A row that is left out may lie far beyond the others, which new rows within their range do not.
+        # Predictions are clipped to the targets' range. A row that is left out may lie far beyond the other
+        # rows, and would then overstate the error on new rows within their range.
         held_out.append(np.clip(outputs(point)[:, fold, :, np.arange(count)], *ends).swapaxes(0, 1))
         losses.append((errors(held_out[-1]) ** 2).mean(-1))
         # The path ends once both models are well past their best and still getting worse.

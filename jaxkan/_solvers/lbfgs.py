@@ -10,39 +10,43 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxkan._arrays import cast, to_host
+from jaxkan._arrays import Array, cast, to_host
 from jaxkan._inference import activations
-from jaxkan._model.network import Network
+from jaxkan._model.network import Network, Params
 from jaxkan._problems.feeds import Plan, objective
 from jaxkan._problems.supervised import Supervised
 from jaxkan._programs import compiled
 from jaxkan._solvers.solver import Guess, Report, Request
 
-# A falling smoothness at first, times the number of rows, and its factor in each round. The first round's
-# curves are almost lines, and the last of eight rounds is almost free.
+# When held-out rows choose the smoothness, round k uses _FIRST_SMOOTHNESS * _FALL^k / rows. The curves are
+# then almost lines in the first round, and almost unpenalised in the last of eight.
 _FIRST_SMOOTHNESS, _FALL = 300, 0.1
 
 
 class _Carry(NamedTuple):
-    params: Any
-    memory: Any
-    best: Any
-    lowest: Any
-    stalled: Any  # steps since the lowest value
-    count: Any
+    params: Params
+    memory: optax.OptState
+    best: Params  # those with the lowest value so far
+    lowest: Array
+    stalled: Array  # steps since the lowest value
+    count: Array
 
 
-def _descend(plan: Plan, steps: int, network: Network, *data: Any) -> tuple[Any, Any]:
+def _descend(plan: Plan, steps: int, network: Network, *data: Any) -> tuple[Params, jax.Array]:
+    """Take up to `steps` steps, and return the best parameters and the number of steps taken.
+
+    It stops after three steps without a gain. `data` holds the last arguments of `objective`.
+    """
     optimizer = optax.lbfgs(memory_size=30)
 
-    def value(params: Any) -> jax.Array:
+    def value(params: Params) -> jax.Array:
         return objective(params, plan, network, *data)[0]
 
     def step(carry: _Carry) -> _Carry:
         params, memory, best, lowest, stalled, count = carry
         current, grad = optax.value_and_grad_from_state(value)(params, state=memory)
         updates, memory = optimizer.update(grad, memory, params, value=current, grad=grad, value_fn=value)
-        # The line search can accept a step that raises the loss, and nothing in Optax ever stops.
+        # Optax's line search can accept a step that raises the loss, so the best parameters are kept apart.
         kept = optax.tree.where(current < lowest, (params, current, 0), (best, lowest, stalled + 1))
         return _Carry(optax.apply_updates(params, updates), memory, kept[0], kept[1], kept[2], count + 1)
 
@@ -58,7 +62,7 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Lbfgs:
-    """Each round starts with an empty memory, since knots and penalties have changed."""
+    """L-BFGS as a `FullBatchSolver`. A round starts with an empty memory, since its objective is new."""
 
     dtype: np.dtype
     smoothness: float = 0.0
@@ -77,7 +81,10 @@ class Lbfgs:
         return State(_FIRST_SMOOTHNESS / len(problem.rows.x) if self.falling else self.smoothness)
 
     def loosened(self, state: State) -> State | None:
-        """A stiff first round can flatten fine detail for good, so some starts go without it."""
+        """The state with no smoothness.
+
+        A strong penalty in the first round can flatten fine detail for good.
+        """
         return State(0.0) if self.falling and state.smoothness else None
 
     def step(
@@ -87,6 +94,6 @@ class Lbfgs:
         arguments = cast((network, problem.unit, problem.rows, terms), self.dtype)
         params, count = compiled(_descend, plan)(plan, steps, *arguments)
         network = network.with_params(to_host(params))
-        measure = problem.measure(network, activations(network, arguments[2].x)[0], problem.rows)
+        measure = problem.measure(network, activations(network, arguments[2].x).outputs, problem.rows)
         state = State(state.smoothness * _FALL) if self.falling else state
         return state, [Report(network, extras, int(count), measure, problem.validate(network), measure.loss)]

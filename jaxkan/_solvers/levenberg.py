@@ -12,10 +12,11 @@ from jaxkan._problems.problem import LeastSquares, Measure, Objective
 from jaxkan._solvers import marquardt
 from jaxkan._solvers.solver import Guess, Report, Request
 
-# The penalty's first weight lets a curve bend a few times. The loose one leaves it almost free.
+# Initial weights of the smoothness penalty. The first lets a curve bend a few times. The second leaves it
+# almost free, and is for exact data and for second tries.
 _FIRST_SMOOTHNESS, _LOOSE_SMOOTHNESS = 1e-3, 1e-8
-# The evidence treats the network as linear in its weights, which understates how far it can bend to noise.
-# So each degree of freedom counts this many times.
+# The evidence treats the network as linear in its weights, which understates how closely it can fit noise. So
+# each effective parameter is counted this many times.
 _CAUTION = 2
 
 
@@ -26,7 +27,10 @@ class State(NamedTuple):
 
 
 class _Penalized:
-    """An objective plus the layers' penalties. It keeps its last linearisation, for the evidence."""
+    """An objective plus the layers' penalties. It keeps its last Hessians, from which `freedom` is computed.
+
+    With `keep_untouched`, the weights that no row depends on are held fixed.
+    """
 
     def __init__(self, objective: Objective, penalties: list[Penalty], keep_untouched: bool) -> None:
         self._objective, self._penalties, self._keep_untouched = objective, penalties, keep_untouched
@@ -60,31 +64,36 @@ class _Penalized:
         fixed = np.flatnonzero(layout.fixed | (self._keep_untouched & (data.diagonal()[:size] == 0)))
         gradient[fixed] = total[fixed] = total[:, fixed] = data[fixed] = data[:, fixed] = 0
         total[fixed, fixed] = 1
-        # The iteration adds its damping to the diagonal of `total`, so that is kept apart.
+        # `minimize` adds its damping to the diagonal of `total` in place, so a copy of the diagonal is kept.
         self._last = point, data, total, total.diagonal().copy()
         return gradient, total
 
     def freedom(self, measure: Measure, count: float) -> tuple[float, float]:
-        """How many parameters the data determine, and the share of the residuals' freedom that is left.
+        """The effective number of parameters g, and the share 1 - g / count of the residuals' freedom left.
 
-        The first is the trace of (H + P)^-1 H, for the Hessians H of the loss and P of the penalties.
+        g = trace((H + P)^-1 H), where H is the Hessian of the loss and P that of the penalties (MacKay 1992).
         """
         point, data, total, diagonal = self._last
         np.fill_diagonal(total, diagonal + 1e-12 * diagonal.max() + 1e-300)
         used = float(np.trace(np.linalg.solve(total, data)) if np.isfinite(total).all() else len(total))
         left = max(1 - used / count, 1e-9)
         if measure.inflation and 0 < used < len(total):
-            # Noise that is greatest where rows are fewest is fitted more closely than the average shows.
+            # Where rows are few and noisy, the fit follows the noise more closely than the average leverage g
+            # / count shows. The leave-one-out error measures that.
             left = min(left, max(measure.inflation(point, np.linalg.inv(total)), 1) ** -0.5)
         return used, left
 
 
 @dataclasses.dataclass(frozen=True)
 class Levenberg:
-    """A round minimises loss + smoothness * roughness, and then sets the smoothness for the next.
+    """Levenberg-Marquardt as a `FullBatchSolver`.
 
-    With g degrees of freedom among n residuals, the data are most probable where
-    smoothness * roughness = g * noise / n (MacKay 1992, "Bayesian interpolation").
+    A round minimises loss + smoothness * roughness, and then updates the smoothness for the next round. With
+    g effective parameters and n residuals, the evidence (the marginal likelihood) is highest where
+
+        smoothness * roughness = g * noise variance / n
+
+    (MacKay 1992, "Bayesian interpolation"). The update is the fixed-point iteration of that equation.
     """
 
     smoothness: float | None = None  # None sets it from the evidence
@@ -105,12 +114,16 @@ class Levenberg:
 
     def init(self, problem: LeastSquares, networks: Sequence[Network]) -> State:
         first = _FIRST_SMOOTHNESS if np.isfinite(problem.count) else _LOOSE_SMOOTHNESS
-        # Nothing else keeps the edges into a node smooth once the sparsity has silenced it.
+        # Once the sparsity penalty has switched a node off, the data no longer shape the edges into it. A
+        # floor in proportion to that penalty keeps them smooth.
         least = max(0.03 * self.sparsity, self.least_smoothness, 1e-20)
         return State(1e-2, first if self.smoothness is None else self.smoothness, least)
 
     def loosened(self, state: State) -> State | None:
-        """The evidence can settle on calling fine detail noise, and only a new start finds that it is not."""
+        """The state with almost no smoothness, or None if it has little already or the user has set it.
+
+        The evidence has local maxima at which fine detail counts as noise. Only a new start leaves those.
+        """
         loose = max(_LOOSE_SMOOTHNESS, self.least_smoothness)
         if self.smoothness is not None or state.smoothness < 100 * loose:
             return None
@@ -137,12 +150,14 @@ class Levenberg:
             count = measure.effective_count or problem.count
             used, left = penalized.freedom(measure, count) if np.isfinite(count) else (0.0, 1.0)
         state = state._replace(damping=min(max(found.damping, 1e-14), 1e-2))
-        if measure.scatter is None or not np.isfinite(count):  # Akaike's criterion
+        if measure.scatter is None or not np.isfinite(count):
+            # Akaike's criterion. The loss is a negative log-likelihood, like a squared error of variance 1/2.
             expected, noise = measure.loss + _CAUTION * used / count, 0.5
         else:
-            # Generalised cross-validation (Craven and Wahba 1979). A linear model's noise would be
-            # scatter / left. A network bends further to its residuals, which would lower the smoothness,
-            # and so on until it met every row.
+            # Generalised cross-validation expects an error of scatter / left^2 on new rows (Craven and Wahba
+            # 1979), and a linear model's noise variance is scatter / left. Both get higher powers here. A
+            # network fits its residuals more closely than that, so the plain estimate would lower the
+            # smoothness round after round, until the network interpolated the rows.
             expected, noise = (measure.scatter / left**power for power in (2 * _CAUTION, 1 + _CAUTION))
         if self.smoothness is None and np.isfinite(measure.loss) and np.isfinite(count):
             wanted = _CAUTION * max(used - network.out_features, 0.5) * noise / count

@@ -1,12 +1,15 @@
-"""The Levenberg-Marquardt iteration. It steers on the host; the callbacks do the heavy work."""
+"""The Levenberg-Marquardt iteration, in NumPy, for any objective that gives its Gauss-Newton matrix."""
 
 import contextlib
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+if TYPE_CHECKING:
+    import threadpoolctl
 
 
 class Minimum(NamedTuple):
@@ -18,9 +21,10 @@ class Minimum(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """For steps that follow a curved valley: geodesic acceleration (Transtrum and Sethna 2012).
+    """A metric for the damping, and geodesic acceleration (Transtrum and Sethna 2012).
 
-    With the damped Hessian A, a step v becomes v - A^-1 bend(v) / 2.
+    The acceleration lets steps follow a curved valley. With the damped Hessian A, a step v becomes v - A^-1
+    bend(v) / 2.
     """
 
     metric: np.ndarray  # a step's squared length is v . metric . v
@@ -29,15 +33,19 @@ class Geometry(NamedTuple):
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools() -> "threadpoolctl.ThreadpoolController":
     import scipy.linalg  # noqa: F401 (so that its BLAS is found too)
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController()
 
 
-def threads_for(size: int) -> Any:
-    """A context with few BLAS threads. They wait by spinning, so more than the free cores cost tenfold."""
+def threads_for(size: int) -> contextlib.AbstractContextManager[object]:
+    """A context that limits BLAS threads, for a problem with `size` parameters.
+
+    Idle BLAS threads spin, so more threads than free cores cost tenfold. A small problem gets one thread, and
+    a large one up to half the cores.
+    """
     pools = _thread_pools().select(user_api="blas")
     allowed = min((pool["num_threads"] for pool in pools.info()), default=1)
     return pools.limit(limits=1 if size < 500 else min(allowed, max((os.cpu_count() or 1) // 2, 1)))
@@ -89,7 +97,8 @@ def minimize(
                 moved, pull = point + move, geometry.metric @ move if geometry else length * move
                 if geometry:
                     turn = -dtrsv(factor, dtrsv(factor, geometry.bend(move), trans=1))
-                    # A correction longer than the step lies beyond the reach of the expansion.
+                    # A correction that is longer than the step shows that the second-order expansion has
+                    # failed.
                     moved += turn / 2 if turn @ geometry.metric @ turn < move @ pull else 0
                 gain = value - (trial := objective(moved))
                 if gain > 0:
@@ -97,7 +106,8 @@ def minimize(
             damping *= 2.0**attempt
         else:
             return Minimum(point, value, min(damping, 1.0), step, True)
-        # Nielsen's rule: damp less as the quadratic model predicts the gain better.
+        # The update of Nielsen (1999), from the ratio of the actual gain to that which the quadratic model
+        # predicts: damping *= max(1/5, 1 - (2 ratio - 1)^3). His floor is 1/3.
         agreement = min(2 * gain / max(move @ (damping * pull - gradient), 1e-300), 1.0)
         damping = max(damping * max(1 / 5, 1 - (2 * agreement - 1) ** 3), 1e-30)
         slow = slow + 1 if gain < tolerance * abs(value) else 0

@@ -1,4 +1,4 @@
-"""What the loop asks of a solver. A solver is frozen, and all that changes is in its state."""
+"""The interface of a solver. A solver object is immutable, and all that changes is in its state."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -11,7 +11,7 @@ from jaxkan._problems.problem import Measure
 
 
 class Guess(NamedTuple):
-    """One member at the start of a round."""
+    """A member's network at the start of a round. A member is one of the models that train side by side."""
 
     network: Network
     extras: Any
@@ -19,7 +19,7 @@ class Guess(NamedTuple):
 
 
 class Report(NamedTuple):
-    """One member at the end of a round."""
+    """A member's network and losses at the end of a round."""
 
     network: Network
     extras: Any
@@ -31,7 +31,7 @@ class Report(NamedTuple):
 
 class Solver(Protocol):
     def init(self, problem: Any, networks: Sequence[Network]) -> Any:
-        """The state, a tree of numbers and arrays, for members that train side by side."""
+        """The initial state for these members: a tree of numbers and arrays, which checkpoints store."""
 
     def step(
         self, state: Any, problem: Any, guesses: Sequence[Guess], steps: int
@@ -51,10 +51,13 @@ class Request(NamedTuple):
 
 
 class FullBatchSolver(Solver, Protocol):
-    """One that takes all rows and one member at a time. Its state has the next round's `smoothness`."""
+    """A solver that takes all rows in every step, and one member at a time.
+
+    Its state has a field `smoothness`, which is the weight of that penalty in the next round.
+    """
 
     most_parameters: ClassVar[float]
-    most_steps: ClassVar[int]  # on a grid, by default
+    most_steps: ClassVar[int]  # the default number of steps on each grid
     second_order: ClassVar[bool]  # whether it needs a loss's `gauss_newton`, and can set the smoothness
 
     @classmethod
@@ -65,4 +68,4 @@ class FullBatchSolver(Solver, Protocol):
         """How many steps it takes before knots and penalties are renewed."""
 
     def loosened(self, state: Any) -> Any:
-        """A state with far less smoothness, for a second try; or None if the smoothness is not its own."""
+        """The state with far less smoothness, for a second try. None if the solver may not lower it."""

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, namespace, to_host
 from jaxkan._inference import blocks, fits_host
 from jaxkan._model.modules import KAN, KANLayer, to_network
-from jaxkan._model.network import Layer, Network
+from jaxkan._model.network import Layer, Network, Trace
 
 # Scratch memory for one block of rows. It fills any accelerator, and fits on the smallest.
 _BLOCK_BYTES = 512 << 20
@@ -100,19 +101,23 @@ def block_rows(network: Network) -> int:
 
 
 def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
-    """Each layer's moments on the rows `x`, a block of rows at a time."""
+    """The mean and the standard deviation of every edge and sum on the rows `x`, layer by layer.
+
+    It takes a block of rows at a time, and merges the blocks' moments by the pairwise update of Chan, Golub
+    and LeVeque (1979).
+    """
     host = to_host(network)
     small = fits_host(network, len(x))
     if small:
-        pieces: Iterable[Any] = [host.trace(x.astype(np.float64))]
+        pieces: Iterable[Trace] = [host.trace(x.astype(np.float64))]
     else:
         pieces = blocks(cast(network, x.dtype), x, hidden=True, most=block_rows(network))
     count, last, totals = 0, 0, [[np.zeros(())] * 4 for _ in network.layers]
-    for outputs, seen in pieces:
+    for outputs, inputs in pieces:
         # A short last block would compile every layer again.
         small = small or (len(outputs) < last and fits_host(network, len(outputs)))
         share = (last := len(outputs)) / (count := count + len(outputs))
-        for total, layer, on_host, z in zip(totals, network.layers, host.layers, seen, strict=True):
+        for total, layer, on_host, z in zip(totals, network.layers, host.layers, inputs, strict=True):
             new = to_host(
                 _moments(on_host, to_host(z)) if small else _device_moments(cast(layer, z.dtype), z)
             )
@@ -124,14 +129,19 @@ def edge_moments(network: Network, x: np.ndarray) -> list[EdgeMoments]:
 
 
 def scores(network: Network, moments: list[EdgeMoments]) -> Attribution:
-    """Pass each node's score back to its edges, in proportion to their standard deviations."""
+    """Propagate scores from the outputs back to the inputs, as in Liu et al. 2024, "KAN 2.0", section 4.1.
+
+    edge score = its node's score * std(edge) / std(its node's sum)
+    node score = the sum of the scores of the edges that leave it
+    """
     nodes = [np.full(network.out_features, 1 / network.out_features)]
     edges: list[np.ndarray] = []
     for layer, (_, edge_std, sum_mean, sum_std) in zip(network.layers[::-1], moments[::-1], strict=True):
         size = np.hypot(sum_mean, sum_std)
         sums = np.zeros(len(sum_std))
         for group, score in zip(layer.groups, nodes[0], strict=True):
-            # A factor counts by how much it varies against its own size.
+            # A product's factors share its score by their coefficients of variation, std / RMS. The most
+            # variable one gets all of it, and the others get it in proportion.
             variation = sum_std[group] / np.maximum(size[group], 1e-300)
             sums[group] = score * variation / max(variation.max(), 1e-300)
         edge = edge_std * (sums / np.maximum(sum_std, 1e-12 * size + 1e-300))[:, None]
@@ -142,7 +152,7 @@ def scores(network: Network, moments: list[EdgeMoments]) -> Attribution:
     return Attribution(inputs, edges, nodes)
 
 
-def attribute(model: KAN | KANLayer, x: Any) -> Attribution:
+def attribute(model: KAN | KANLayer, x: ArrayLike) -> Attribution:
     """Score the model's inputs, edges and nodes on the rows `x`.
 
     Each output starts with an equal share of 1. An edge gets its node's score times the ratio of

@@ -1,29 +1,35 @@
 """Moving the knots of the KAN layers inside someone else's NNX module.
 
-Only a run of the module shows what its layers see. So a copy is run, whose layers send their inputs
-to the host, which works under `jit`, `vmap` and `scan` alike. Beside its knots and weights, each
-layer of the copy holds their positions in the original arrays. A transform slices the positions as it
-slices the arrays, and so they tell which member of a stack received an input.
+Only running the module shows what inputs its layers get. So a copy is run, whose layers send their inputs to
+the host through a callback. That works under `jit`, `vmap` and `scan` alike.
+
+A stack of layers under `vmap` or `scan` keeps all its members in one array. So each layer of the copy also
+has index arrays, which number the entries of its knots and weights. A transform slices those as it slices the
+real arrays, and they then tell the host which member received an input.
 """
 
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 from jax.experimental.buffer_callback import buffer_callback
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
+from jaxkan._arrays import Array
 from jaxkan._model.modules import KAN, KANLayer, to_network, update_in_place
 from jaxkan._model.network import Layer, Network
 from jaxkan._surgery.grids import HIDDEN_MARGIN, carry_over, place_knots, representative
 
+# The most rows that are kept from one call of a layer, to bound the host's memory.
 _ROWS_A_CALL = 8192
-# Without a refit, each pass settles the inputs of at least one more layer.
+# With `refit=False`, moving one layer's knots changes the inputs of the next, so the module is run again.
+# Each pass settles at least one more layer.
 _MOST_PASSES = 16
 
 
@@ -42,7 +48,7 @@ _records: dict[int, dict[int, _Record]] = {}
 _lock = threading.Lock()
 
 
-def _receive(number: int, knots_at: Any, weight_at: Any, z: Any) -> np.ndarray:
+def _receive(number: int, knots_at: Array, weight_at: Array, z: Array) -> np.ndarray:
     """Note a layer's input. Each `vmap` adds a leading axis to the arrays, of length 1 if not mapped."""
     knots_at, weight_at, z = np.asarray(knots_at), np.asarray(weight_at), np.asarray(z)
     stack = np.broadcast_shapes(knots_at.shape[:-2], weight_at.shape[:-3])
@@ -77,14 +83,14 @@ def _to_host(number: int, *arrays: jax.Array) -> jax.Array:
 
 
 @jax.jit(static_argnums=3)
-def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Any:
+def _send(network: Network, x: jax.Array, positions: list[Any], numbers: tuple[int, ...]) -> Array:
     """Hand each layer's input to `_receive`. Returns a zero, which has to be used for the calls to run."""
     _, inputs = network.trace(x.reshape(-1, x.shape[-1]).astype(network.dtype))
     return sum(_to_host(number, *at, z) for number, at, z in zip(numbers, positions, inputs, strict=True))
 
 
-def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
-    """The `outputs`, tied to a report of what the model's layers see on `x`."""
+def _reported(model: KAN | KANLayer, x: ArrayLike, outputs: jax.Array) -> jax.Array:
+    """Return `outputs` unchanged, but dependent on a callback that sends the layers' inputs to the host."""
     if not outputs.size:
         return outputs
     network = to_network(model)
@@ -96,27 +102,33 @@ def _reported(model: Any, x: Any, outputs: jax.Array) -> jax.Array:
 
 
 class _ReportingLayer(KANLayer):
-    def __call__(self, x: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> jax.Array:
         return _reported(self, x, super().__call__(x))
 
 
 class _ReportingKAN(KAN):
-    def __call__(self, x: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> jax.Array:
         return _reported(self, x, super().__call__(x))
 
 
 @functools.cache
 def _reporting(kind: type) -> type:
-    """The class with a report inside its call, where a subclass has done its own work on the input."""
+    """A subclass of `kind` that reports its inputs.
+
+    The reporting class comes after a user's subclass in the method order. So it gets the input after any
+    preprocessing in that subclass's `__call__`.
+    """
     ours = _ReportingKAN if issubclass(kind, KAN) else _ReportingLayer
     return ours if kind in (KAN, KANLayer) else type(kind)(kind.__name__, (kind, ours), {})
 
 
-def _found(module: nnx.Module, kinds: Any) -> list[tuple[Any, Any]]:
+def _found(module: nnx.Module, kinds: type | tuple[type, ...]) -> list[tuple[Any, Any]]:
+    """The path and the object of each node of these `kinds` within the module."""
     return [(path, node) for path, node in nnx.iter_graph(module) if isinstance(node, kinds)]
 
 
 def _reporting_copy(module: nnx.Module) -> nnx.Module:
+    """A copy of the module, in which every KAN layer reports its inputs when it is called."""
     # The arrays are copied too, since the module's own `jit` may donate them.
     graph, state = nnx.split(module)
     copy = nnx.merge(graph, jax.tree.map(lambda a: a.copy() if isinstance(a, jax.Array) else a, state))
@@ -144,15 +156,20 @@ def _knots(z: np.ndarray, grid: int) -> np.ndarray:
     return place_knots(np.hstack([z, low - spare, high + spare]), grid, HIDDEN_MARGIN)
 
 
-def _stretched(layer: Layer, knots: np.ndarray) -> Layer:
-    """The layer with its spline coefficients on other knots, and a base activation of the same size there."""
+def _moved_without_refit(layer: Layer, knots: np.ndarray) -> Layer:
+    """The layer with the same spline coefficients on other knots, so that each curve is rescaled along x.
+
+    The base activation grows with its input, so its weight is scaled to keep its size on the new range.
+    """
     old, new = (np.maximum(abs(one).max(1), 2) for one in (layer.knots, knots))
     weight = layer.weight.copy()
     weight[..., -1] *= old / new
     return layer.replace(weight=weight, knots=knots)
 
 
-def _moved(path: Any, layer: KANLayer, members: list[_Record], refit: bool) -> tuple[np.ndarray, np.ndarray]:
+def _moved(
+    path: Sequence[object], layer: KANLayer, members: list[_Record], refit: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The layer's new knots and weights, with the shapes of its old ones."""
     arrays = layer._arrays()
     knots, weight = np.array(arrays.knots, np.float64), np.array(arrays.weight, np.float64)
@@ -163,13 +180,13 @@ def _moved(path: Any, layer: KANLayer, members: list[_Record], refit: bool) -> t
             raise ValueError(f"The input of {name} is not finite on this batch. No grid was changed.")
         old = arrays.replace(knots=knots.flat[record.knots_at], weight=weight.flat[weights_at])
         moved = _knots(z, old.shape.grid)
-        new = carry_over(old, moved, z) if refit else _stretched(old, moved)
+        new = carry_over(old, moved, z) if refit else _moved_without_refit(old, moved)
         knots.flat[record.knots_at], weight.flat[weights_at] = new.knots, new.weight
     return knots, weight
 
 
 def _observed(module: nnx.Module, run: Callable[[Any], Any]) -> dict[int, dict[int, _Record]]:
-    """What each layer sees when `run` is given a copy of the module."""
+    """Call `run` on a reporting copy of the module, and return the inputs that its layers received."""
     copy = _reporting_copy(module)
     with _lock:
         _records.clear()
@@ -204,8 +221,8 @@ def update_grids(
         *args, **kwargs: A typical batch: the module is called as `module(*args, **kwargs)`.
         forward: Is called instead, as `forward(module, *args, **kwargs)`. It must run the module that
             it is given, which is a copy, and return the outputs.
-        refit: False keeps the spline coefficients and not the function, so each curve is stretched
-            over its new knots. Use that before training, to start well on inputs of any size.
+        refit: False keeps the spline coefficients and not the function, so each curve is rescaled
+            to span its new knots. Use that before training, to start well on inputs of any size.
 
     Example:
         >>> model = nnx.Sequential(jnp.exp, KANLayer(1, 1, rngs=nnx.Rngs(0)))

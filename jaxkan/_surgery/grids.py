@@ -2,9 +2,9 @@
 
 import math
 import statistics
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import Array, cast, to_host
@@ -13,15 +13,19 @@ from jaxkan._model import splines
 from jaxkan._model.modules import KANLayer, Model, only_layer, origin, to_model, to_network
 from jaxkan._model.network import Layer, Network
 
-# The share of the knots that spread evenly; the others follow the data's quantiles.
+# Knots are a blend of an even grid and the data's quantiles, with this share of the even grid. Quantiles
+# alone would leave the tails with long intervals, and an even grid would waste knots where there are few
+# rows.
 EVEN_SHARE = 0.6
 # Room beyond the data, as a share of its range. Hidden values move, and have thin tails.
 INPUT_MARGIN, HIDDEN_MARGIN = 0.01, 0.05
 # Values are skewed if their range is over this many interquartile ranges; an exponential's is about 6.
 _SKEW = 8
-# A value is far from the bulk at this many times the span of the middle 80%, which is 11 sigma of a normal.
+# A value is an outlier if it lies beyond the middle 80% by this many times that range. For a normal
+# distribution, that is 11 standard deviations from the mean.
 _FAR = 4
 _EPSILON = float(np.finfo(np.float32).eps)
+# `update_grid` and `refine` use a sample of rows that gives about this many node values.
 _SAMPLE_VALUES = 1 << 20
 
 
@@ -30,14 +34,23 @@ def _order_statistics(ordered: np.ndarray, count: int) -> np.ndarray:
 
 
 def center_and_size(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row. A rare value, such as the one 1 in a column of zeros, stays within 8 sizes."""
+    """The mean and the standard deviation of each row of `values`, for standardising it.
+
+    The size is at least an eighth of the range, so a rare value, such as the one 1 in a column of zeros,
+    stays within 8 sizes. A constant row takes its own magnitude as its size, or else 1.
+    """
     center, span = values.mean(1), np.ptp(values, axis=1)
     size = np.maximum(values.std(1), span / 8)
     return center, np.where(span > 0, size, np.where(center == 0, 1, abs(center)))
 
 
 def _mixed(values: np.ndarray, grid: int, rooms: np.ndarray, least: float, even: float) -> np.ndarray:
-    """Knots over sorted values, an `even` share of the way from quantiles to even steps."""
+    """Knots over sorted values, at equal steps of a mixture of two distributions.
+
+        CDF = even * (uniform over the range) + (1 - even) * (that of the values)
+
+    `rooms` extends the range at its two ends. Values that are closer than `least` count as tied.
+    """
     points = _order_statistics(values[None], 65)[0]
     points = np.concatenate([points[:1] - rooms[0], points[1:-1], points[-1:] + rooms[1]])
     gaps = np.diff(points)
@@ -50,10 +63,11 @@ def _mixed(values: np.ndarray, grid: int, rooms: np.ndarray, least: float, even:
 
 
 def _normal_score_knots(distinct: np.ndarray, grid: int, degree: int) -> np.ndarray | None:
-    """Knots at even steps of the normal scores of sorted, distinct values; None unless they are heavy-tailed.
+    """Knots at even steps of the normal scores of sorted, distinct values. None unless they are heavy-tailed.
 
-    What such a column drives tends to be smooth in its logarithm, and for a lognormal column these
-    knots are in geometric progression. The steps end a few rows short of the last, and sooner at a short end.
+    A target tends to be smooth in the logarithm of such a column, and for a lognormal column these knots are
+    in geometric progression. The steps stop a few rows short of a heavy tail's end, and sooner on a light
+    side.
     """
     low, lower, middle, upper, high = np.quantile(distinct, [0.025, 0.25, 0.5, 0.75, 0.975])
     heavy = np.array([middle - low, high - middle]) > _SKEW * (upper - lower)
@@ -70,10 +84,10 @@ def _normal_score_knots(distinct: np.ndarray, grid: int, degree: int) -> np.ndar
 
 
 def _input_knots(values: np.ndarray, grid: int, degree: int) -> np.ndarray:
-    """Knots over a column's sorted values.
+    """Knots over the sorted values of one input column.
 
-    Those far from the bulk, such as a -9999, get intervals of their own, and the bulk is resolved as if
-    they were not there.
+    Outliers, such as a -9999, get intervals of their own. The other knots are placed as if the outliers were
+    not there.
     """
     distinct = values[np.append(True, np.diff(values) > 0)]
     if (knots := _normal_score_knots(distinct, grid, degree)) is not None:
@@ -86,14 +100,15 @@ def _input_knots(values: np.ndarray, grid: int, degree: int) -> np.ndarray:
     bulk = values[len(tails[0]) : len(values) - len(tails[1])]
     if not (span := bulk[-1] - bulk[0]):
         return place_knots(values[None], grid, INPUT_MARGIN)[0]
-    # The more skewed the values, the more of an even spread or a margin would be wasted.
+    # The more skewed the values, the more of an even grid or a margin would lie where there are no rows.
     regular = min(_SKEW * (upper - lower) / span, 1) ** 2
     # Knots must differ in float32, and the ratio of their range to a gap, to the power `degree`, must fit it.
     least = grid * max(64 * _EPSILON * max(abs(bulk[[0, -1]])), np.ptp(values) * 1e-32 ** (1 / degree))
     counts = [
         min(math.ceil(grid * len(np.unique(tail)) / len(distinct)), max(grid // 4, 1)) for tail in tails
     ]
-    # A spline that stays bounded over a long interval comes to it level, and needs room to turn.
+    # A spline that stays bounded over the long interval to an outlier must be almost level where that begins.
+    # So the bulk gets a margin of a third of an interval on that side, in which the curve can turn.
     rooms = np.maximum(span * np.where(counts, 1 / (3 * grid), regular * INPUT_MARGIN), least)
     knots = _mixed(bulk, grid - sum(counts), rooms, least, regular * EVEN_SHARE)
     for sign, end, tail, count in zip((-1, 1), knots[[0, -1]], tails, counts, strict=True):
@@ -120,10 +135,15 @@ def within_intervals(knots: Array, count: int) -> Array:
 
 
 def carry_over(layer: Layer, knots: np.ndarray, z: np.ndarray) -> Layer:
-    """The layer on new `knots`, with the splines that are nearest to its own on the values z."""
+    """The layer on new `knots`, with the splines that are nearest to its old ones on the values z.
+
+    With the new basis B and the old basis A at weighted points, the coefficients c become (B W B^T)^-1 B W
+    A^T c. This is the grid extension of Liu et al. 2024, "KAN", section 2.4.
+    """
     degree, grid = layer.settings.degree, knots.shape[1] - 1
     rows = _order_statistics(np.sort(z, axis=1), max(256, 8 * grid))
-    # Light points in every interval settle what the rows leave open: the old curve there too.
+    # Points of small weight in every interval keep the system regular. Where there are no rows, they make the
+    # new spline follow the old one.
     between = within_intervals(knots, degree + 1)
     points = np.concatenate([rows, between], axis=1)
     weights = np.repeat([1 / rows.shape[1], 1e-4 / between.shape[1]], [rows.shape[1], between.shape[1]])
@@ -156,18 +176,24 @@ def knots_for(index: int, z: np.ndarray, grid: int, degree: int = 3) -> np.ndarr
 
 
 def _has_drifted(index: int, knots: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """For each input, whether its values have left the knots or, if hidden, use too few of them."""
+    """For each input, whether its knots should move.
+
+    They should if its values overshoot them by 3% of their range. In a hidden layer, they also should if the
+    values leave 30% of the range unused.
+    """
     span = knots[:, -1] - knots[:, 0]
     room = np.stack([z.min(1) - knots[:, 0], knots[:, -1] - z.max(1)]) / span
     return (room < -0.03).any(0) | ((room.sum(0) > 0.3) & (index > 0) & (np.ptp(z, axis=1) > 0))
 
 
-def regrid(network: Network, seen: list[np.ndarray], grid: int | None = None, lazy: bool = False) -> Network:
-    """The host network with its knots moved to each layer's inputs `seen`.
+def regrid(
+    network: Network, inputs: list[np.ndarray], grid: int | None = None, lazy: bool = False
+) -> Network:
+    """The host network with its knots moved to each layer's `inputs`.
 
     If `lazy`, knots that still suit their input stay, since a move changes the function a little.
     """
-    for index, (layer, z) in enumerate(zip(network.layers, seen, strict=True)):
+    for index, (layer, z) in enumerate(zip(network.layers, inputs, strict=True)):
         if lazy and grid in (None, layer.shape.grid):
             drifted = _has_drifted(index, layer.knots, z)[:, None]
             if not drifted.any():
@@ -205,27 +231,29 @@ def representative(x: np.ndarray, count: int) -> np.ndarray:
 def follow(
     network: Network, x: np.ndarray, grid: int | None, move: bool, least: float = 0
 ) -> tuple[Network, list[np.ndarray]]:
-    """The host network on `grid` intervals, with drifted knots moved if `move`; and its layers' inputs.
+    """Let the knots follow the values on rows `x`. Return the host network, and each layer's input.
 
+    Knots that have drifted are moved if `move`, and all are placed anew if `grid` differs from the network's.
     A hidden node's knots do not shrink to a range under `least`.
     """
-    seen = finite_inputs(network, x)
+    inputs = finite_inputs(network, x)
     if move or any(grid not in (None, layer.shape.grid) for layer in network.layers):
-        covered = [seen[0]]
-        for layer, z in zip(network.layers[1:], seen[1:], strict=True):
+        covered = [inputs[0]]
+        for layer, z in zip(network.layers[1:], inputs[1:], strict=True):
             half = np.minimum(least, np.ptp(layer.knots, axis=1, keepdims=True) / 1.1) / 2
             middle = (z.min(1, keepdims=True) + z.max(1, keepdims=True)) / 2
             covered.append(np.hstack([z, middle - half, middle + half]) if least else z)
         network = regrid(network, covered, grid, lazy=True)
-    return network, seen
+    return network, inputs
 
 
-def normalize_hidden(network: Network, seen: list[np.ndarray]) -> Network:
-    """The same function, with every plain hidden node at a standard deviation of 1.
+def normalize_hidden(network: Network, inputs: list[np.ndarray]) -> Network:
+    """The same function, rescaled so that every hidden sum node has a standard deviation of 1.
 
-    The next layer can undo any scale of a node, so without this a penalty would only shrink it.
+    The next layer can undo any scale of a node. Without this, a penalty on the weights would only shrink the
+    nodes.
     """
-    for index, z in enumerate(seen[1:]):
+    for index, z in enumerate(inputs[1:]):
         layer, after = network.layers[index : index + 2]
         plain = layer.shape.outputs - sum(layer.products)
         size = (z.std(1) / np.maximum(abs(after.scaling[1]), 1e-300))[:plain]
@@ -242,7 +270,7 @@ def normalize_hidden(network: Network, seen: list[np.ndarray]) -> Network:
     return network
 
 
-def _move(model: Model, x: Any, grid: int | None) -> Model:
+def _move(model: Model, x: ArrayLike, grid: int | None) -> Model:
     network = to_network(model)
     for layer in network.layers:
         _checks.layer_size(*layer.shape[:2], grid or layer.shape.grid, layer.shape.degree)
@@ -255,16 +283,16 @@ def _move(model: Model, x: Any, grid: int | None) -> Model:
 
 def finite_inputs(network: Network, x: np.ndarray) -> list[np.ndarray]:
     """Each layer's standardised input on the rows `x`, in float64."""
-    _, seen = activations(cast(network, x.dtype), x)
-    for index, z in enumerate(seen):
+    _, inputs = activations(cast(network, x.dtype), x)
+    for index, z in enumerate(inputs):
         if not np.isfinite(z).all():
             raise ValueError(
                 f"The input of layer {index} is not finite on x: the model is not defined there."
             )
-    return [z.astype(np.float64) for z in seen]
+    return [z.astype(np.float64) for z in inputs]
 
 
-def update_grid(model: Model, x: Any) -> Model:
+def update_grid(model: Model, x: ArrayLike) -> Model:
     """A copy of the model with its knots moved to where `x` and its hidden values lie.
 
     Each spline is refitted by least squares, so the function stays as close as the new knots allow.
@@ -276,6 +304,6 @@ def update_grid(model: Model, x: Any) -> Model:
     return _move(model, x, None)
 
 
-def refine(model: Model, x: Any, grid: int) -> Model:
+def refine(model: Model, x: ArrayLike, grid: int) -> Model:
     """A copy of the model with `grid` intervals per spline, placed and fitted as in `update_grid`."""
     return _move(model, x, _checks.integer("grid", grid, 1, _checks.MAX_GRID))

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import cast, to_host
@@ -12,11 +13,12 @@ from jaxkan._model.modules import KAN, to_model, to_network
 from jaxkan._model.network import Layer, Network, Term, identity_scaling
 from jaxkan._surgery.attribution import Attribution, edge_moments, scores
 
+# By default, `prune` may change an output by this share of its standard deviation.
 TOLERANCE = 0.01
 
 
 def _strongest_paths(network: Network, edges: list[np.ndarray], keep: list[np.ndarray]) -> None:
-    """Give every output at least one path from an input, by its strongest edges."""
+    """Add to `keep`, in place, the strongest path from an input to each output that has none."""
     varies = [np.ones(keep[0].shape[1], bool)]
     for layer, kept in zip(network.layers, keep, strict=True):
         fed = (kept & varies[-1]).any(1)
@@ -51,7 +53,10 @@ def _select(layer: Layer, keep: np.ndarray, inputs: np.ndarray, nodes: np.ndarra
 def _fold(
     network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray]
 ) -> tuple[list[Layer], list[np.ndarray]]:
-    """`keep` without the edges that leave a constant node, and the layers with the others' means as bias."""
+    """Add the mean of every removed edge to its node's bias. Return the layers, and `keep` updated.
+
+    A node that loses all its incoming edges is constant, so the edges that leave it are removed too.
+    """
     layers, keep = list(network.layers), list(keep)
     varies = np.ones(layers[0].shape.inputs, bool)
     for index, layer in enumerate(layers):
@@ -83,7 +88,10 @@ def keep_edges(network: Network, keep: list[np.ndarray], edge_means: list[np.nda
 def _outputs_with(
     network: Network, keep: list[np.ndarray], edge_means: list[np.ndarray], x: np.ndarray
 ) -> np.ndarray:
-    """The outputs of `keep_edges`, before their scaling. Shapes stay, so all trials share one program."""
+    """The outputs that `keep_edges` would give, before their scaling.
+
+    It zeroes the edges and keeps the arrays' shapes, so that all trials share one compiled program.
+    """
     layers = []
     for layer, kept in zip(*_fold(network, keep, edge_means), strict=True):
         factors = [(1, 1, kept[term.output, term.input]) for term in layer.terms]
@@ -91,14 +99,14 @@ def _outputs_with(
         layers.append(layer.replace(weight=layer.weight * kept[..., None], constants=constants))
     trial = network.replace(layers=tuple(layers), scaling=identity_scaling(network.out_features, np.float64))
     if fits_host(trial, len(x)):
-        return activations(trial, x)[0]
+        return activations(trial, x).outputs
     return np.concatenate([outputs for outputs, _ in blocks(cast(trial, x.dtype), x)], dtype=np.float64)
 
 
 def _passing(
     network: Network, score: Attribution, threshold: float, nodes: float, inputs: float
 ) -> list[np.ndarray]:
-    """For each layer, the edges (sums, in) that score enough and leave a node that does."""
+    """For each layer, a mask (sums, in) of the edges to keep: those that pass, from a node that passes."""
     keep = [
         (threshold <= edge.T) & (score.nodes[index] >= (nodes if index else inputs))
         for index, edge in enumerate(score.edges)
@@ -109,7 +117,7 @@ def _passing(
 
 def prune(
     model: KAN,
-    x: Any,
+    x: ArrayLike,
     threshold: float | None = None,
     *,
     tolerance: float | None = None,

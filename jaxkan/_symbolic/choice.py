@@ -1,4 +1,11 @@
-"""Choosing a fit for every edge by the whole model's error against its complexity."""
+"""Choosing one of its candidate fits for every edge, by the whole model's error against its complexity.
+
+To "snap" an edge is to replace its spline by a fit. Each snapped network is refitted, and then scored by
+
+    misfit(loss) + price * (the summed complexity of its functions).
+
+With a price of log(n) / n for n rows, that is the Bayesian information criterion (Schwarz 1978) over n.
+"""
 
 import dataclasses
 import math
@@ -19,13 +26,17 @@ from jaxkan._surgery.pruning import keep_edges
 from jaxkan._symbolic.curves import Fit
 from jaxkan._symbolic.edges import Edge, snap
 
-# A budget in the units of `step_work`, about 1 ns each. The clock is not used, so that results repeat.
+# The budget for trying other fits, in the units of `step_work`. It is counted and not timed, so that results
+# repeat.
 _SWAP_WORK = 4e8
-# A line is tried for a term if it leaves less than this share of its variance: a bend of 1% or so.
+# A line is tried in place of a term if it leaves less than this share of the term's variance. That is a
+# deviation of 1%.
 _STRAIGHT = 1e-4
 
 
 class Choice(NamedTuple):
+    """A snapped and refitted network, with the fit that it took for each edge. A lower score is better."""
+
     score: float
     loss: float
     network: Network
@@ -40,8 +51,20 @@ class _Plan(NamedTuple):
     swaps: bool = False  # whether to try the runners-up
 
 
+class _Saliency(NamedTuple):
+    """What it would cost to replace one term by its mean. Records sort by that cost."""
+
+    increase: float  # in the loss
+    layer: int
+    term: int
+    mean: float
+
+
 def step_work(network: Network, rows: int) -> float:
-    """Of one Levenberg-Marquardt step."""
+    """The estimated cost of one Levenberg-Marquardt step, in units of about 1 ns.
+
+    Its terms are a fixed overhead, building the Jacobian, and J^T J.
+    """
     return 3e5 + rows * network.size * (12 + network.out_features * network.size / 70)
 
 
@@ -61,25 +84,35 @@ class Search:
         """Twice the negative log-likelihood per row, up to a constant."""
         return math.log(loss + self.floor) if self.loss.kind == "mse" else 2 * loss
 
-    def cooled(self, network: Network, rows: Rows) -> Network:
-        """With its logits scaled down if that helps: confident mistakes have no curvature to steer by."""
-        logits, factors = network.trace(rows.x)[0], 0.5 ** np.arange(10)
+    def temperature_scaled(self, network: Network, rows: Rows) -> Network:
+        """The classifier with its logits scaled by the best of 1, 1/2, 1/4 and so on.
+
+        Snapping can make confident mistakes, where the cross-entropy has no curvature for Gauss-Newton to
+        use.
+        """
+        logits, factors = network.trace(rows.x).outputs, 0.5 ** np.arange(10)
         losses = [rows.weight @ self.loss.per_row(factor * logits, rows.y) for factor in factors]
         return network.replace(scaling=network.scaling * factors[np.argmin(losses)])
 
     def refit(self, network: Network, rows: Rows, steps: int) -> tuple[Network, float]:
-        """All constants together. The loss is infinite if a term is not defined on some row."""
+        """Fit all constants together, by up to `steps` steps of Levenberg-Marquardt.
+
+        Return the network and loss.
+        The loss is infinite if a term is not defined on some row.
+        """
         if self.loss.kind != "mse":
-            network = self.cooled(network, rows)
+            network = self.temperature_scaled(network, rows)
         problem = Linearization(network, rows, self.loss, self.unit, strict=True)
-        # A gain of less than `least` in the misfit is no more than one idle constant would give.
+        # A useless constant lowers the misfit by about 1 / rows. A gain of a few times that is not worth more
+        # steps.
         point, damping, least = problem.pack(network), 1e-3, 4 / len(rows.x)
         loss = problem.value(point)
-        # Two sines of nearly one frequency can cancel at any amplitude, so amplitude has a small price.
-        # It is relative to the node, or to the first amplitude if edges cancel there already.
+        # Two sines of nearly one frequency can cancel at any amplitude, so amplitudes get a small ridge
+        # penalty. It is relative to the node's variance, or to the initial amplitude if edges cancel there
+        # already.
         sines, best = np.zeros(problem.size), (loss, point)
         for layer, parts, sizes in zip(network.layers, problem.parts, problem.sum_variances(), strict=True):
-            sines[parts[2]][2::3] = [
+            sines[parts.terms][2::3] = [
                 (f == FUNCTIONS["sin"]) / (sizes[o] + layer.constants[n, 2] ** 2 / 10 + 1e-12)
                 for n, (_, o, f) in enumerate(layer.terms)
             ]
@@ -106,44 +139,61 @@ class Search:
         return problem.unpack(best[1]), best[0] if np.isfinite(best[0]) else math.inf
 
     def attempt(self, fits: list[Fit], steps: int) -> Choice:
+        """Snap the edges to these fits, refit, and score the result."""
         return self.judge(snap(self.network, self.edges, fits), fits, steps)
 
     def judge(self, network: Network, fits: list[Fit], steps: int) -> Choice:
+        """Refit a snapped network, and score it."""
         network, loss = self.refit(_without_dead_ends(network, self.rows.x), self.rows, steps)
         complexity = sum(term.function.complexity for layer in network.layers for term in layer.terms)
         return Choice(self.misfit(loss) + self.price * complexity, loss, network, fits)
 
-    def stakes(self, network: Network) -> list[tuple[float, int, int, float]]:
-        """For each term, least first: the loss's rise without it, its layer and number, and its mean."""
+    def saliencies(self, network: Network) -> list[_Saliency]:
+        """For each term, the loss's increase if it were replaced by its mean, with the least first.
+
+        It is a second-order estimate, like the saliency of Optimal Brain Damage (LeCun, Denker and Solla
+        1990).
+        """
         problem = Linearization(network, self.rows, self.loss, self.unit)
         parts = problem.sensitivities(problem.pack(network)), finite_inputs(network, self.rows.x)
         found = []
         for index, (layer, importance, z) in enumerate(zip(network.layers, *parts, strict=True)):
             for n, values in enumerate(layer.term_values(z) if layer.terms else ()):
-                stake = importance[layer.terms[n].output] @ (values - values.mean()) ** 2
-                found.append((stake, index, n, values.mean()))
+                saliency = importance[layer.terms[n].output] @ (values - values.mean()) ** 2
+                found.append(_Saliency(saliency, index, n, values.mean()))
         return sorted(found)
 
-    def thin(self, best: Choice, idle_only: bool = False) -> Choice:
-        """Drop the terms that the refit has left idle, then others whose work the rest can take over."""
+    def drop_terms(self, best: Choice, idle_only: bool = False) -> Choice:
+        """Drop terms for as long as the score improves and the budget lasts.
+
+        The "idle" terms go first, all at once: those whose saliency is under the price of one unit of
+        complexity. Unless `idle_only`, the others are then tried one at a time, since a refit may make up for
+        them.
+        """
         budget, kept = _SWAP_WORK / 2, 0
         while np.isfinite(best.loss) and budget > 0:
-            stakes = self.stakes(best.network)
-            idle = [s for s in stakes if self.misfit(best.loss + s[0]) < self.misfit(best.loss) + self.price]
-            exhausted = kept == len(stakes) or (kept > 3 and best.loss < self.floor)
+            saliencies = self.saliencies(best.network)
+            idle = [
+                s
+                for s in saliencies
+                if self.misfit(best.loss + s.increase) < self.misfit(best.loss) + self.price
+            ]
+            exhausted = kept == len(saliencies) or (kept > 3 and best.loss < self.floor)
             if (idle_only and (kept or not idle)) or (exhausted and not idle):
                 break
             trial = self.judge(
-                _without(best.network, (not kept and idle) or stakes[kept : kept + 1]), best.fits, 30
+                _without(best.network, (not kept and idle) or saliencies[kept : kept + 1]), best.fits, 30
             )
             budget -= 15 * step_work(best.network, len(self.rows.x))
-            best, kept = (trial, 0) if trial.score < best.score else (best, min(kept + 1, len(stakes)))
+            best, kept = (trial, 0) if trial.score < best.score else (best, min(kept + 1, len(saliencies)))
         return best
 
     def ranked(self, options: list[list[Fit]], base: float, price: float) -> list[list[Fit]]:
-        """Each edge's fits, best first by the loss that each should add to `base`, at this price."""
+        """Sort each edge's fits by the score that they should give, if the splines' loss is `base`."""
         return [
-            sorted(fits, key=lambda fit: self.misfit(base + edge.stake * fit.error) + price * fit.complexity)
+            sorted(
+                fits, key=lambda fit: self.misfit(base + edge.saliency * fit.error) + price * fit.complexity
+            )
             for edge, fits in zip(self.edges, options, strict=True)
         ]
 
@@ -164,10 +214,10 @@ class Search:
         return best
 
     def straightened(self, best: Choice) -> Choice:
-        """With lines for the terms that the refit has made all but straight, like a small angle's sine."""
+        """Try lines in place of terms that the refit has made almost straight, like a small angle's sine."""
         line, layers = FUNCTIONS["linear"], []
-        seen = finite_inputs(best.network, self.rows.x)
-        for layer, old, z in zip(best.network.layers, self.network.layers, seen, strict=True):
+        inputs = finite_inputs(best.network, self.rows.x)
+        for layer, old, z in zip(best.network.layers, self.network.layers, inputs, strict=True):
             terms, constants, bias = list(layer.terms), np.copy(layer.constants), layer.bias.copy()
             for n, values in enumerate(layer.term_values(z) if terms else ()):
                 (i, o, _), centred = terms[n], z[terms[n].input] - z[terms[n].input].mean()
@@ -184,7 +234,10 @@ class Search:
         return trial if trial.score < best.score else best
 
     def _only(self, options: list[list[Fit]], last: str, others: str | None = None) -> list[list[Fit]]:
-        """The fits with this one function in the last layer, and that one elsewhere, where there are any."""
+        """Narrow each edge's options to the function `last` in the last layer, and to `others` elsewhere.
+
+        An edge that has no such fit keeps all its options.
+        """
         names = (last if edge.layer == len(self.network.layers) - 1 else others for edge in self.edges)
         return [
             [fit for fit in fits if name and fit.functions == (FUNCTIONS[name],)] or fits
@@ -192,12 +245,17 @@ class Search:
         ]
 
     def _plans(self, options: list[list[Fit]]) -> list[_Plan]:
-        """A spline's own wiggles favour complex fits, so plain formulas get the first chance to be exact."""
+        """The first choices to try, from the simplest to the most accurate.
+
+        Complex fits follow a spline's own small errors best. So simple formulas get the first chance to be
+        exact.
+        """
         if self.loss.kind != "mse":
             return [_Plan(options, self.price / 30), _Plan(options, self.price)]
         single = [[fit for fit in fits if len(fit.functions) < 2] for fits in options]
         high, low = max(0.5, self.price), max(0.03, self.price)
-        # A network of sums multiplies by (a + b)**2 - (a - b)**2, which training finds only in disguise.
+        # A network without product nodes multiplies by (a + b)^2 - (a - b)^2. Training seldom leaves its
+        # edges looking like those squares, so they are tried explicitly.
         products = [self._only(single, "x^2", "linear"), self._only(single, "x^2")]
         return [
             _Plan(single, high),
@@ -208,7 +266,10 @@ class Search:
         ]
 
     def choose(self, options: list[list[Fit]], base: float) -> Choice:
-        """Follows the plans in turn, until one is exact. `base` is the loss of the splines."""
+        """Try the plans in turn until one is exact, and return the best choice.
+
+        `base` is the splines' loss.
+        """
         longest = [max(fits, key=lambda fit: len(fit.functions)) for fits in options]
         work = step_work(snap(self.network, self.edges, longest), len(self.rows.x))
         tried: list[Choice] = []
@@ -223,23 +284,26 @@ class Search:
                 tried.append(best := self.swap(best, ranked))
             if best.loss < self.floor:
                 break
-        return self.thin(self.straightened(best))
+        return self.drop_terms(self.straightened(best))
 
     def with_powers(self, options: list[list[Fit]]) -> Network | None:
-        """With one term an edge, which is a power with a fitted exponent wherever that fits about as well."""
+        """A network with one term on each edge, which prefers powers with a fitted exponent.
+
+        It is None if no edge takes such a power.
+        """
 
         def error(fit: Fit) -> float:
             return fit.error * (1 if any(map(exponent_of, fit.functions)) else 3**fit.complexity)
 
         fits = [min((fit for fit in fits if len(fit.functions) < 2), key=error) for fits in options]
         powers = any(exponent_of(function) for fit in fits for function in fit.functions)
-        return self.thin(self.attempt(fits, 30), idle_only=True).network if powers else None
+        return self.drop_terms(self.attempt(fits, 30), idle_only=True).network if powers else None
 
 
-def _without(network: Network, stakes: Sequence[tuple[float, int, int, float]]) -> Network:
+def _without(network: Network, saliencies: Sequence[_Saliency]) -> Network:
     """The network with these terms replaced by their means."""
     for index, layer in enumerate(network.layers):
-        means, bias = {n: mean for _, at, n, mean in stakes if at == index}, layer.bias.copy()
+        means, bias = {n: mean for _, at, n, mean in saliencies if at == index}, layer.bias.copy()
         for n, mean in means.items():
             bias[layer.terms[n].output] += mean
         kept = [n for n in range(len(layer.terms)) if n not in means]
@@ -249,6 +313,7 @@ def _without(network: Network, stakes: Sequence[tuple[float, int, int, float]]) 
 
 
 def _without_dead_ends(network: Network, x: np.ndarray) -> Network:
+    """The network without the nodes that no longer lie on a path of terms to an output."""
     keep = [np.zeros_like(layer.splines) for layer in network.layers]
     for kept, layer in zip(keep, network.layers, strict=True):
         for term in layer.terms:

@@ -1,4 +1,4 @@
-"""A network that has no splines left, as trees."""
+"""Converting a network whose edges are all terms into expression trees."""
 
 import math
 from collections import Counter
@@ -19,14 +19,20 @@ def _affine(tree: Sum, scale: float, shift: float) -> Sum:
 
 
 def _unit(tree: Sum, lead: Term, size: float) -> Sum:
-    """The sum divided by `size`, which is that of its term `lead`, whose coefficient is then exact."""
+    """The sum divided by `size`, which is the size of its term `lead`.
+
+    That term's coefficient becomes exact.
+    """
     return Sum(tuple(Term(Number(t.coefficient.value / size, t is not lead), t.factors) for t in tree.terms))
 
 
 def _applied(function: Function, argument: Sum) -> Sum:
-    """Built-in powers become factors, which can join others. A user's function stays one call."""
+    """`function(argument)` as a tree.
+
+    A built-in power becomes a factor, so that it can combine with others. A user's function stays one call.
+    """
     if function in (LOG, _ABS, _SIGN) and argument.terms:
-        # The argument's scale does nothing that the constants outside the call cannot.
+        # The argument's scale is redundant with the constants outside the call, so it is moved there.
         size = abs((lead := pivot(argument)).coefficient.value)
         call = Call(function, _unit(argument, lead, size))
         if function is LOG:
@@ -47,7 +53,10 @@ def written_terms(network: Network) -> int:
 
 
 def to_forest(network: Network, share: bool = True) -> Forest:
-    """Of a host network. With `share`, a node that several terms read is a part, and else it is copied."""
+    """The trees of a host network that has no splines.
+
+    With `share`, a hidden node that several terms read becomes one shared part. Otherwise each gets a copy.
+    """
     nodes = [total(alone(column)) for column in network.columns or range(network.in_features)]
     parts: list[Sum] = []
     for layer in network.layers:

@@ -1,4 +1,8 @@
-"""Fitting `offset + sum of c * f(a * u + b)` to many curves at once, with u from -1 to 1."""
+"""Fitting `offset + sum of c * f(a * u + b)` to many curves at once, with u from -1 to 1.
+
+A table of values of f gives a first (a, b), and nonlinear least squares refine it. Further terms are added
+greedily to the residual, with a beam search.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,13 +12,15 @@ import numpy as np
 
 from jaxkan._model.functions import FUNCTIONS, Function
 
+# The number of points at which a curve is sampled, and the grid on which the tables of values are made.
 POINTS = 96
 _BINS = np.linspace(-1, 1, 65)
+# How many of a curve's best fits are each extended by one more term.
 _BEAM = 3
 
 
 class Curves(NamedTuple):
-    """Each has `POINTS` increasing u, values of variance 1, and weights that add up to 1."""
+    """Sampled curves. Each has `POINTS` increasing u, values of variance 1, and weights that add up to 1."""
 
     u: np.ndarray
     values: np.ndarray
@@ -40,7 +46,10 @@ class Fit(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def _dictionary(function: Function) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs (a, b) for which the function is finite and not flat, and its standardised values on the bins."""
+    """A table of starting points: pairs (a, b), and the standardised values of f(a * u + b) on `_BINS`.
+
+    Pairs for which the function is not finite, or is flat, are left out.
+    """
     a = np.concatenate([np.geomspace(0.1, 2, 9), np.arange(2.5, 9, 0.5), np.arange(9, 25)])[:, None]
     a = np.concatenate([a, -a[:21]])
     # Shifts of every phase, shifts that put a kink within the range, and those that put a pole just outside.
@@ -73,7 +82,7 @@ def _binned(curves: Curves, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _search(function: Function, weights: np.ndarray, moments: np.ndarray) -> np.ndarray | None:
-    """For every curve, the (a, b) whose values correlate best with it: three matmuls in all."""
+    """For every curve, the (a, b) of the function's table whose values correlate best with it."""
     pairs, values = _dictionary(function)
     if not len(pairs):
         return None
@@ -85,6 +94,7 @@ def _search(function: Function, weights: np.ndarray, moments: np.ndarray) -> np.
 def _apply(
     method: Callable[..., np.ndarray], library: Sequence[Function], kinds: np.ndarray, x: np.ndarray
 ) -> np.ndarray:
+    """Call `method` of the function `library[kind]` on each entry of x, with one call for each kind."""
     values = np.empty_like(x)
     for kind in np.unique(kinds):
         values[kinds == kind] = method(library[kind], x[kinds == kind])
@@ -99,15 +109,30 @@ def _solve(columns: np.ndarray, target: np.ndarray, damping: np.ndarray) -> np.n
     return np.linalg.solve(gram, scaled @ np.nan_to_num(target)[..., None])[..., 0] / size
 
 
+class _Projection(NamedTuple):
+    """A batch of fits, each with the best linear coefficients for its a and b."""
+
+    cost: np.ndarray  # (fits,)
+    ab: np.ndarray  # (fits, terms, 2)
+    c: np.ndarray  # (fits, terms)
+    means: np.ndarray  # (fits, terms): of each f(a * u + b)
+    columns: np.ndarray  # (fits, terms, points): those values, centred and weighted
+    residual: np.ndarray  # (fits, points)
+
+
 def _polish(
     curves: Curves, library: Sequence[Function], kinds: np.ndarray, ab: np.ndarray
 ) -> tuple[list[Fit], np.ndarray]:
-    """Fits and residuals, by Levenberg-Marquardt on `ab` (fits, terms, 2) with each c solved exactly."""
+    """Refine `ab` (fits, terms, 2), and return the fits and their residuals.
+
+    This is variable projection (Golub and Pereyra 1973). Levenberg-Marquardt moves a and b, and at each point
+    the linear coefficients c are solved for exactly.
+    """
     u, root, terms = curves.u[:, None], np.sqrt(curves.weights), kinds.shape[1]
     ridge = curves.ridge[:, None] * np.array([f == FUNCTIONS["sin"] for f in library])[kinds]
     bends = np.array([f != FUNCTIONS["linear"] for f in library])[kinds][..., None]
 
-    def project(ab: np.ndarray) -> list[np.ndarray]:
+    def project(ab: np.ndarray) -> _Projection:
         values = _apply(Function.__call__, library, kinds, ab[..., :1] * u + ab[..., 1:])
         means = (values * curves.weights[:, None]).sum(2)
         columns = (values - means[..., None]) * root[:, None]
@@ -116,7 +141,7 @@ def _polish(
         cost = (residual**2).sum(1) + (ridge * c**2).sum(1)
         # A fit by the small difference of large numbers would not survive rounding.
         sound = (abs(c) * abs(values).max(2)).max(1) < 1e4
-        return [np.where(sound & np.isfinite(cost), cost, np.inf), ab, c, means, columns, residual]
+        return _Projection(np.where(sound & np.isfinite(cost), cost, np.inf), ab, c, means, columns, residual)
 
     best, damping = project(ab), np.full(len(ab), 1e-4)
     for _ in range(14):
@@ -126,7 +151,7 @@ def _polish(
         moves = (moves - (moves * curves.weights[:, None]).sum(2, keepdims=True)) * root[:, None]
         step = _solve(np.concatenate([moves, columns], axis=1), residual, damping[:, None])
         trial = project(ab + step[:, : 2 * terms].reshape(-1, 2, terms).mT)
-        better = trial[0] < cost
+        better = trial.cost < cost
         for old, new in zip(best, trial, strict=True):
             old[better] = new[better]
         damping = np.where(better, damping / 10, damping * 30)

@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
@@ -27,7 +28,10 @@ def read_library(library: Library) -> list[Function]:
 
 
 class Edge(NamedTuple):
-    """An edge, and how its standardised curve maps back: `z = middle + half * u`, `mean + size * value`."""
+    """An edge's address, and the scales of its sampled curve.
+
+    The layer's input is `middle + half * u`, and the edge's value is `mean + size * (the curve's value)`.
+    """
 
     layer: int
     input: int
@@ -36,18 +40,23 @@ class Edge(NamedTuple):
     half: float
     mean: float
     size: float
-    stake: float  # what the loss would gain if the edge were a constant
+    saliency: float  # how much the loss would rise if the edge were a constant
 
 
 def sample_edges(
-    network: Network, seen: list[np.ndarray], chosen: Sequence[np.ndarray], importance: Sequence[np.ndarray]
+    network: Network, inputs: list[np.ndarray], chosen: Sequence[np.ndarray], importance: Sequence[np.ndarray]
 ) -> tuple[list[Edge], Curves]:
-    """The `chosen` edges (sums, in) of each layer as curves, weighted by each row's `importance` to a sum."""
+    """Sample the `chosen` edges of each layer as standardised curves.
+
+    `chosen` has a mask (sums, in) for each layer, and `importance` has (sums, rows): how much an error in
+    that sum on that row adds to the loss. A curve's points are weighted by the importance of the rows near
+    them.
+    """
     edges, curves = [], []
     for index, (layer, z, wanted, rows) in enumerate(
-        zip(network.layers, seen, chosen, importance, strict=True)
+        zip(network.layers, inputs, chosen, importance, strict=True)
     ):
-        # Points lie at quantiles, with some spread evenly so that thin tails are seen too.
+        # Points lie at quantiles, with some spread evenly so that thin tails are covered too.
         ordered = np.sort(z, axis=1)
         ranks = np.linspace(0, z.shape[1] - 1, POINTS * 2 // 3).round().astype(int)
         even = np.linspace(ordered[:, 0], ordered[:, -1], POINTS - len(ranks), axis=1)
@@ -111,25 +120,33 @@ class Candidate:
     complexity: float
 
 
-def _open(model: KAN, x: Any, edge: Any) -> tuple[Network, list[np.ndarray], tuple[int, int, int]]:
+def _open(
+    model: KAN, x: ArrayLike, edge: tuple[int, int, int]
+) -> tuple[Network, list[np.ndarray], tuple[int, int, int]]:
+    """Check the arguments of a call on one edge. Return the host network, the layers' inputs and the edge."""
     if not isinstance(model, KAN):
         raise TypeError(f"Edges are fixed and freed in a jaxkan.KAN, but model is a {type(model).__name__}.")
     network = to_network(model)
     network.refuse_constraints("An edge that is fixed or freed")
-    seen = finite_inputs(network, representative(_checks.rows(network, x), 20_000))
-    return to_host(network), seen, _checks.edge(network, edge)
+    inputs = finite_inputs(network, representative(_checks.rows(network, x), 20_000))
+    return to_host(network), inputs, _checks.edge(network, edge)
 
 
-def _single_fits(model: KAN, x: Any, edge: Any, library: Library) -> tuple[Network, Edge, list[Fit]]:
-    network, seen, (index, i, o) = _open(model, x, edge)
+def _single_fits(
+    model: KAN, x: ArrayLike, edge: tuple[int, int, int], library: Library
+) -> tuple[Network, Edge, list[Fit]]:
+    """Fit each function of the library to one edge. The first fit is the constant."""
+    network, inputs, (index, i, o) = _open(model, x, edge)
     chosen = [np.zeros_like(layer.splines) for layer in network.layers]
     chosen[index][o, i] = True
-    even = [np.ones((layer.shape.outputs, seen[0].shape[1])) for layer in network.layers]
-    (found,), curves = sample_edges(network, seen, chosen, even)
+    even = [np.ones((layer.shape.outputs, inputs[0].shape[1])) for layer in network.layers]
+    (found,), curves = sample_edges(network, inputs, chosen, even)
     return network, found, fit_curves(curves, read_library(library))[0]
 
 
-def candidates(model: KAN, x: Any, edge: tuple[int, int, int], library: Library = None) -> list[Candidate]:
+def candidates(
+    model: KAN, x: ArrayLike, edge: tuple[int, int, int], library: Library = None
+) -> list[Candidate]:
     """The library's functions that are defined on an edge's values, best fit first.
 
     Args:
@@ -144,7 +161,7 @@ def candidates(model: KAN, x: Any, edge: tuple[int, int, int], library: Library 
     return [Candidate(fit.functions[0].name, 1 - fit.error, fit.complexity) for fit in fits]
 
 
-def fix_edge(model: KAN, x: Any, edge: tuple[int, int, int], function: str | Function | None) -> KAN:
+def fix_edge(model: KAN, x: ArrayLike, edge: tuple[int, int, int], function: str | Function | None) -> KAN:
     """A copy of the model with one edge as `c * function(a * x + b)`, or as a constant for None.
 
     `fit` then trains a, b and c with the other weights, and `to_formula` keeps the function.
@@ -157,17 +174,17 @@ def fix_edge(model: KAN, x: Any, edge: tuple[int, int, int], function: str | Fun
     return to_model(snap(network, [found], fits[-1:] if function else fits[:1]), to_network(model).dtype)
 
 
-def free_edge(model: KAN, x: Any, edge: tuple[int, int, int]) -> KAN:
+def free_edge(model: KAN, x: ArrayLike, edge: tuple[int, int, int]) -> KAN:
     """A copy of the model in which a fixed or pruned edge is a spline again, of nearly the same curve."""
-    network, seen, (index, i, o) = _open(model, x, edge)
+    network, inputs, (index, i, o) = _open(model, x, edge)
     layer: Layer = network.layers[index]
     if not layer.splines[:, i].any():
         # No spline has kept these knots on the data.
         knots = layer.knots.copy()
-        knots[i] = knots_for(index, seen[index], layer.shape.grid)[i]
+        knots[i] = knots_for(index, inputs[index], layer.shape.grid)[i]
         layer = layer.replace(knots=knots)
     inside = np.clip(
-        within_intervals(layer.knots, 4), seen[index].min(1)[:, None], seen[index].max(1)[:, None]
+        within_intervals(layer.knots, 4), inputs[index].min(1)[:, None], inputs[index].max(1)[:, None]
     )
     curve, features = layer.edge_values(inside)[o, i], layer.features(inside)[i]
     emptied = np.zeros_like(layer.splines)

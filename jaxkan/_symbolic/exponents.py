@@ -13,7 +13,8 @@ from jaxkan._model.powers import exponent_of, power
 from jaxkan._symbolic.curves import Curves, Fit
 from jaxkan._symbolic.forest import Forest
 
-# A logarithm is the limit of (u**p - 1) / p at p = 0. Beyond these bounds a power is one, or an exponential.
+# Bounds on the size of an exponent. Below them a power is in effect a logarithm, since (u^p - 1) / p tends to
+# log(u). Above them it is in effect an exponential.
 _LEAST, _MOST = 0.01, 8.0
 
 

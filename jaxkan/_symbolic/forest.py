@@ -13,9 +13,10 @@ _BLOCK = 1 << 14
 
 
 class Forest(NamedTuple):
-    """A part counts as one more column, for the parts after it and for the outputs.
+    """The expression trees of a formula's outputs, and of the subexpressions (`parts`) that they share.
 
-    A network's hidden node is such a part. Copied into each use, it would grow exponentially with depth.
+    A part counts as one more column, for the parts after it and for the outputs. A network's hidden node is
+    such a part. If it were copied into each use, the formula would grow exponentially with depth.
     """
 
     parts: tuple[Sum, ...]
@@ -23,7 +24,7 @@ class Forest(NamedTuple):
 
     @property
     def constants(self) -> list[float]:
-        """The free ones, those of the parts first."""
+        """The values of the free constants, with those of the parts first."""
         return [slot.number.value for tree in self.parts + self.outputs for slot in slots(tree)]
 
     def with_constants(self, values: Iterable[float]) -> "Forest":
@@ -56,7 +57,7 @@ class Forest(NamedTuple):
         filled, blocks = self._completed(columns), []
         for n, tree in enumerate(self.parts + self.outputs):
             if n < len(self.parts):
-                # What the outputs gain with this part, by central differences.
+                # The outputs' derivative by this part, by central differences.
                 up, down = (filled[: len(columns) + n + 1].copy() for _ in range(2))
                 step = 1e-6 * (up[-1].std() or 1)
                 up[-1] += step

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._expressions.arrange import arranged
@@ -115,7 +116,7 @@ class Formula:
             forest, evidence, names=names, columns=columns, error=error, held_out_error=held_out_error
         )
 
-    def __call__(self, x: Any) -> np.ndarray:
+    def __call__(self, x: ArrayLike) -> np.ndarray:
         found, wanted = set(_checks.column_names(x) or ()), self._columns
         if found.issuperset(self.names) and not (wanted and found.issuperset(wanted)):
             wanted = self.names

@@ -1,6 +1,7 @@
-"""Which way up to show each hidden node.
+"""Choosing the sign with which each hidden node is shown, in a plot or a formula.
 
-Negating a hidden node, and mirroring the edges that leave it, changes no output. Training picks either.
+Negating a hidden node, and mirroring the edges that leave it, changes no output. Training ends with either
+sign by chance.
 """
 
 from typing import NamedTuple
@@ -24,13 +25,13 @@ def _sum_signs(layer: Layer, node_signs: np.ndarray) -> np.ndarray:
     return signs
 
 
-def orientations(network: Network, seen: list[np.ndarray]) -> list[Signs]:
+def orientations(network: Network, layer_inputs: list[np.ndarray]) -> list[Signs]:
     """For each layer of a host network, the signs with which the edges that leave a hidden node mostly rise.
 
     Inputs and outputs keep their direction, and so do the nodes of a network with constraints.
     """
     found, signs = [], np.where(network.scaling[1] < 0, -1.0, 1.0)
-    for index, (layer, z) in reversed(list(enumerate(zip(network.layers, seen, strict=True)))):
+    for index, (layer, z) in reversed(list(enumerate(zip(network.layers, layer_inputs, strict=True)))):
         sums, some = _sum_signs(layer, signs), z[:, :: max(z.shape[1] // 256, 1)]
         centred = some - some.mean(1, keepdims=True)
         trend = np.einsum("o,oin,in->i", sums, np.nan_to_num(layer.edge_values(some)), centred)
@@ -41,11 +42,11 @@ def orientations(network: Network, seen: list[np.ndarray]) -> list[Signs]:
     return found[::-1]
 
 
-def upright(network: Network, seen: list[np.ndarray]) -> Network:
+def upright(network: Network, layer_inputs: list[np.ndarray]) -> Network:
     """A host network that has no splines, with its nodes turned by `orientations`."""
     layers = []
     for index, (layer, (inputs, sums)) in enumerate(
-        zip(network.layers, orientations(network, seen), strict=True)
+        zip(network.layers, orientations(network, layer_inputs), strict=True)
     ):
         center, gain = layer.scaling
         scaling = np.array([center * inputs * np.sign(gain) if index else center, abs(gain)])

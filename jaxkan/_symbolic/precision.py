@@ -17,7 +17,7 @@ _MOST_VALUES = 2_000_000
 
 
 class Evidence(NamedTuple):
-    """The rows that a formula was fitted to, as far as its precision depends on them."""
+    """What is needed of the training rows to find a formula's standard errors and printed digits."""
 
     columns: np.ndarray  # (in_features, n)
     # (n, out, out). For each row, `root.T @ root` is the Fisher information about its outputs.
@@ -26,7 +26,10 @@ class Evidence(NamedTuple):
 
 
 def of_regression(forest: Forest, columns: np.ndarray, y: np.ndarray, weight: np.ndarray) -> Evidence:
-    """For targets (out, n) with noise proportional to 1 / `weight` (n,). The residuals give its size."""
+    """The `Evidence` of targets y (out, n), whose noise is in proportion to 1 / `weight` (n,).
+
+    The size of the noise is estimated from the residuals.
+    """
     residual, (outputs, rows) = forest(columns) - y, y.shape
 
     def size(values: np.ndarray) -> np.ndarray:
@@ -42,18 +45,21 @@ def of_regression(forest: Forest, columns: np.ndarray, y: np.ndarray, weight: np
         root = (
             weight * math.sqrt(spare / rows) / np.maximum(size(weight * residual), 1e-100 * size(weight * y))
         )
-        # Both the weighted and the plain error are kept.
+        # The slack protects both the weighted and the unweighted error.
         both = (slack(weight) ** -2 + slack(np.ones(rows)) ** -2) ** -0.5
     return Evidence(columns, np.nan_to_num(root, posinf=0).T[:, :, None] * np.eye(outputs), both)
 
 
 def of_classifier(columns: np.ndarray, root: np.ndarray) -> Evidence:
-    """Printing may move the logits by 0.03, which moves a probability by less than 0.01."""
+    """The `Evidence` of a classifier.
+
+    Printing may move a logit by 0.03, and so a probability by under 0.01.
+    """
     return Evidence(columns, root, np.full(root.shape[1::-1], 0.03))
 
 
 class Precision(NamedTuple):
-    """For each free constant."""
+    """The standard error of each free constant, and the significant digits to print it with."""
 
     standard_errors: tuple[float, ...]
     digits: tuple[int, ...]
@@ -64,7 +70,10 @@ def _rounded(value: float, digits: int) -> float:
 
 
 def _digits(values: list[float], gram: np.ndarray, allowed: float) -> list[int]:
-    """Adds digits where rounding does most harm, until the shifts d have `d @ gram @ d` within `allowed`."""
+    """The significant digits for each value, such that the rounding errors d have d^T gram d <= `allowed`.
+
+    It adds one digit at a time, to the value whose rounding does most harm.
+    """
     # A number under a million loses nothing in length by showing all of its whole part.
     digits = [max(_LEAST_DIGITS, len(f"{abs(v):.0f}") * (abs(v) < 999_999)) for v in values]
     shifts = np.array([_rounded(v, d) - v for v, d in zip(values, digits, strict=True)])
@@ -78,7 +87,11 @@ def _digits(values: list[float], gram: np.ndarray, allowed: float) -> list[int]:
 
 @np.errstate(all="ignore")
 def measure(forest: Forest, evidence: Evidence) -> Precision:
-    """Standard errors from the Fisher information, and digits that keep the outputs within the slack."""
+    """Each constant's standard error, and the digits that keep the printed outputs within the slack.
+
+    The variances are the diagonal of the inverse Fisher information, (J^T root^T root J)^-1, where J is the
+    outputs' Jacobian by the constants.
+    """
     values, (outputs, rows) = forest.constants, evidence.slack.shape
     if not values:
         return Precision((), ())

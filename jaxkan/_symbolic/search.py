@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxkan import _checks
 from jaxkan._arrays import to_host
@@ -28,8 +28,9 @@ from jaxkan._symbolic.shortening import MOST_TERMS, Shortener, without_rounding_
 
 MAX_EDGES = 1000
 NAMES = "mse", "binary", "multiclass"
+# Fits are chosen on a sample of about this many rows. The final refit uses as many as its budget allows.
 _SEARCH_ROWS = 2000
-_FINAL_WORK = 1e9  # in the units of `step_work`
+_FINAL_WORK = 1e9  # the budget of the final refit, in the units of `step_work`
 
 
 def _error(forest: Forest, rows: Rows, loss: Loss) -> float:
@@ -45,12 +46,14 @@ def _evidence(forest: Forest, rows: Rows, loss: Loss) -> Evidence:
     return of_classifier(rows.x.T, root * loss.freedom(len(forest.outputs)) ** 0.5)
 
 
-def _following(search: Search, network: Network, forest: Forest, evidence: Evidence) -> Network | None:
+def _refitted_to(search: Search, network: Network, forest: Forest, evidence: Evidence) -> Network | None:
     """The network refitted to the formula's values, or None if its edges cannot take them."""
     rows = search.rows._replace(y=forest.on_rows(search.rows.x))
     unit = np.where(rows.y.std(0) > 0, rows.y.std(0), 1)
     exact = dataclasses.replace(search, rows=rows, loss=find_loss("mse"), unit=unit, floor=1e-24)
-    network = exact.thin(exact.judge(with_exponents_of(network, forest), [], 100), idle_only=True).network
+    network = exact.drop_terms(
+        exact.judge(with_exponents_of(network, forest), [], 100), idle_only=True
+    ).network
     apart = (to_forest(network)(evidence.columns) - forest(evidence.columns)) / evidence.slack
     return network if (apart**2).mean(1).max() <= 1 else None
 
@@ -58,16 +61,20 @@ def _following(search: Search, network: Network, forest: Forest, evidence: Evide
 def _written(
     search: Search, starts: list[Network], rows: Rows, every: Rows, evidence: float
 ) -> tuple[Forest, Network]:
-    """The best formula that one of the networks can follow, and that network. The first is the default."""
+    """Shorten each network's formula, and return the best one with a network that computes it.
+
+    A short formula is taken only if the network's edges can be refitted to its values, so that
+    `Formula.model` agrees with it. If none can, the result is the plain formula of the first network.
+    """
     positive = set(np.flatnonzero(every.x.min(0) > 0).tolist())
     if search.loss.kind == "mse":
         shorten = Shortener.of_values(rows.x, rows.y, positive, evidence, search.floor * search.unit**2)
     else:
-        logits = starts[0].trace(rows.x)[0]
+        logits = starts[0].trace(rows.x).outputs
         shorten = Shortener.of_logits(rows.x, logits, positive, evidence, search.loss.kind == "multiclass")
     for _, forest, start in sorted(filter(None, map(shorten, starts)), key=lambda one: one.score):
         defined = math.isfinite(_error(forest, every, search.loss))
-        if followed := defined and _following(search, start, forest, _evidence(forest, rows, search.loss)):
+        if followed := defined and _refitted_to(search, start, forest, _evidence(forest, rows, search.loss)):
             return forest, followed
     forest = to_forest(starts[0])
     if search.loss.kind == "mse":
@@ -79,8 +86,8 @@ def _written(
 
 def to_formula(
     model: KAN,
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     library: Library = None,
     names: Sequence[str] | None = None,
@@ -130,18 +137,21 @@ def to_formula(
     every = Rows(x, y, np.full(len(x), 1 / len(x)))
     unit = np.where(y.std(0) > 0, y.std(0), 1) if loss == "mse" else np.ones(1)
     rounding = (3e-7 if narrow else 1e-13) * max(np.max(abs(y).max(0) / unit), 1)
-    # Beyond a few thousand rows, more would mostly buy terms too small to read.
+    # The price of the Bayesian information criterion, log(n) / n. The rows are capped, since more would
+    # mostly justify terms that are too small to be worth reading.
     price = simplicity * math.log(evidence := min(max(len(x), 8), 10 * _SEARCH_ROWS)) / evidence
 
     with marquardt.threads_for(count * 6), np.errstate(all="ignore"):
-        # A label tells far less than a value does.
+        # A class label carries far less information than a value, so a classifier gets three times the rows.
         rows = sample_rows(network, every, max(_SEARCH_ROWS, 20 * count) * (1 if loss == "mse" else 3))
         problem = Linearization(network, rows, kind, unit)
         base, importance = problem.value(point := problem.pack(network)), problem.sensitivities(point)
         splines = [layer.splines for layer in network.layers]
         edges, curves = sample_edges(network, finite_inputs(network, rows.x), splines, importance)
         enough = (
-            (base if loss == "mse" else 0.5) * price / np.array([max(edge.stake, 1e-300) for edge in edges])
+            (base if loss == "mse" else 0.5)
+            * price
+            / np.array([max(edge.saliency, 1e-300) for edge in edges])
         )
         curves = curves._replace(ridge=np.clip(1e-3 * enough, 1e-12, 1e-4))
         options = (
@@ -156,11 +166,12 @@ def to_formula(
         steps = int(np.clip(_FINAL_WORK / step_work(best.network, len(more.x)), 10, 150))
         snapped = search.refit(best.network, more, steps)[0]
 
-        # The network's refit leaves exponents alone, so a power can be exact only as a tree.
+        # A network's refit cannot change exponents. So a second start with powers goes to the shortener,
+        # which can.
         exact = best.loss < search.floor
         starts = [snapped, *filter(None, [None if exact else search.with_powers(options)])]
         forest, snapped = _written(search, starts, more, every, evidence / max(simplicity, 1e-9))
-        error, seen = _error(forest, every, kind), _evidence(forest, more, kind)
+        error, information = _error(forest, every, kind), _evidence(forest, more, kind)
         snapped = upright(snapped, finite_inputs(snapped, rows.x)).replace(feature_names=known)
     result = Snapped(snapped, to_model(snapped, dtype))
-    return Formula.of_forest(forest, seen, names=labels, columns=known, error=error, snapped=result)
+    return Formula.of_forest(forest, information, names=labels, columns=known, error=error, snapped=result)

@@ -36,9 +36,9 @@ from jaxkan._symbolic.forest import Forest
 # A longer formula is an approximation, with no round constants to find, and the work grows as the cube.
 MOST_TERMS = 40
 _MOST_CONSTANTS = 30
-# In the units of `Judge.work`, for each output.
+# The budget for shortening one output, in the units of `Judge.work`.
 _WORK = 2e5
-# Beyond this many rows, a tree is shortened on half as many and then refitted on all.
+# With more rows than this, a tree is shortened on a sample of half this many, and then refitted on all.
 _FEW_ROWS = 1500
 
 
@@ -62,9 +62,9 @@ def _monomials(term: Term, highest: int = 2) -> Iterator[Term]:
 
 
 def _forms(tree: Sum, positive: Container[int]) -> Iterator[Sum]:
-    """The tree, and ways to write it that a network cannot show."""
+    """Yield the tree, and equivalent forms that no network's layout would produce."""
     yield tree
-    # A network multiplies by way of squares.
+    # A network multiplies by a difference of squares. Expanding them reveals the product.
     opened = simplify(Sum(tuple(part for term in tree.terms for part in _monomials(term))), positive)
     if length(opened) != length(tree):
         yield opened
@@ -78,14 +78,14 @@ def _forms(tree: Sum, positive: Container[int]) -> Iterator[Sum]:
 
 
 class _Judge(Judge):
-    """Also charges for cancellation.
+    """A `Judge` whose score also penalises cancellation between large terms.
 
-    A network's terms can nearly do one another's job. A free fit then drifts towards a limit such as
-    `c - c*cos(x/sqrt(c))`, whose constants are huge and need many digits.
+    A network's terms are often nearly redundant. An unconstrained fit then drifts towards a limit such as `c
+    - c*cos(x/sqrt(c))`, whose constants are huge and need many digits.
     """
 
     def _digits_lost(self, tree: Sum) -> float:
-        """In nats, by terms that are over ten times the target's spread."""
+        """The precision lost to cancellation, in nats: log(size / (10 std(y))), summed over large terms."""
         x, y, _ = self.sample.pick(slice(None, None, len(self.sample.y) // 32 + 1))
         parts = (part for term in tree.terms for part in _monomials(term, highest=1))
         sizes = [abs(evaluate(Sum((part,)), x)).mean() for part in parts if part.factors and y.std()]
@@ -96,7 +96,7 @@ class _Judge(Judge):
         return super().score(fitted) + 3 * self._digits_lost(fitted.tree)
 
     def fit(self, tree: Sum, steps: int = 30, tolerance: float = 1e-3) -> Fitted:
-        """If a free fit cancels more, it is weighed against one that holds the outermost coefficients."""
+        """Refit the tree. If that adds cancellation, also try with the outermost coefficients held fixed."""
         found = super().fit(tree, steps, tolerance)
         if self._digits_lost(found.tree) <= self._digits_lost(tree):
             return found
@@ -109,7 +109,10 @@ class _Judge(Judge):
 
 
 def _without_idle_terms(fitted: Fitted, judge: Judge) -> Fitted:
-    """Drops the terms that can go with no refit, such as phases near 0. The last go first, so paths hold."""
+    """Drop the terms whose removal improves the score without a refit, such as phases near 0.
+
+    They are tried from the last to the first, so that the paths of the others stay valid.
+    """
     tree, score = fitted.tree, judge.score(fitted)
     for path in sorted((path for path, _ in terms(tree)), reverse=True):
         trial = with_term(tree, path)
@@ -159,7 +162,10 @@ class Shortener:
         return cls(samples, positive, evidence, np.ones(len(samples)))
 
     def _shortest(self, tree: Sum, judge: Judge, most: int) -> Fitted:
-        """Forms with over `most` free constants are not tried."""
+        """The best shortening of any of the tree's forms.
+
+        Those with over `most` free constants are skipped.
+        """
         found, rows = [], len(judge.sample.y)
         for start in _forms(tree, self.positive):
             if count_free(start) > most or (fitted := judge.fit(start, 60)).loss == math.inf:
@@ -167,8 +173,8 @@ class Shortener:
             if rows <= _FEW_ROWS:
                 best = shortened(_without_idle_terms(fitted, judge), judge, _WORK)
             else:
-                # Near a least-squares fit, the loss rises by the mean squared change in the values.
-                # Those have no noise, so that few rows measure it.
+                # Near a least-squares fit, the loss rises by the mean squared change in the fitted values.
+                # Those values have no noise, so a few rows are enough to measure that.
                 few = judge.sample.pick(spread_rows(rows, _FEW_ROWS // 2, judge.sample.x.T))
                 few = few._replace(y=evaluate(fitted.tree, few.x))
                 quick = dataclasses.replace(judge, sample=few, floor=judge.floor + fitted.loss)
@@ -180,7 +186,7 @@ class Shortener:
         """None if the formula is too long for it."""
         if written_terms(network) > MOST_TERMS:
             return None
-        # The terms of one layer do not stand in for one another, so that more of them are quick to round.
+        # The terms of a single layer are not redundant, so that many more of them can be rounded quickly.
         most = _MOST_CONSTANTS if len(network.layers) > 1 else 4 * MOST_TERMS
         score, trees, outputs = 0.0, [], to_forest(network, share=False).outputs
         for tree, sample, floor in zip(outputs, self.samples, self.floors, strict=True):

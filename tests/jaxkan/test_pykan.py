@@ -9,7 +9,7 @@ import pytest
 import sympy
 
 import jaxkan
-from jaxkan._interop.guards import guarded
+from jaxkan._interop.singularities import capped
 from jaxkan._model.functions import FUNCTIONS
 
 DATA = Path(__file__).parent / "data/pykan"
@@ -47,5 +47,5 @@ def test_singularity_avoiding_gives_pykans_outputs_also_once_saved(y_th, tmp_pat
 
 
 def test_a_guarded_function_has_a_sympy_form():
-    t, function = sympy.Symbol("t"), guarded(FUNCTIONS["arctanh"], 10.0)
+    t, function = sympy.Symbol("t"), capped(FUNCTIONS["arctanh"], 10.0)
     np.testing.assert_allclose(sympy.lambdify(t, function.formula(sympy, t))(X), function(X))

@@ -1,5 +1,6 @@
 """The losses. A new one is a subclass of `Loss` in a file of its own, listed here."""
 
+from collections.abc import Callable
 from typing import Any
 
 from jaxkan._problems.losses.base import Loss, Rows
@@ -9,12 +10,16 @@ from jaxkan._problems.losses.logistic import Binary, Multiclass
 from jaxkan._problems.losses.squared import Squared
 from jaxkan._programs import Traced
 
-__all__ = ["Loss", "Rows", "find_loss"]
+__all__ = ["Loss", "LossFunction", "Rows", "find_loss"]
 
 LOSSES = {loss.kind: loss for loss in (Squared(), Huber(), Binary(), Multiclass())}
 
 
-def find_loss(loss: Any) -> Loss:
+LossFunction = Callable[[Any, Any], Any]
+"""A user's `loss(outputs, targets)` on JAX arrays."""
+
+
+def find_loss(loss: object) -> Loss:
     """The loss that the user means by a name or a function."""
     if callable(loss):
         return Custom(Traced(loss))

@@ -1,9 +1,10 @@
 """What every loss has, for NumPy or JAX arrays. Outputs are (rows, out): for a classifier, logits."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxkan import _checks
 from jaxkan._arrays import Array
@@ -22,9 +23,9 @@ class Rows(NamedTuple):
 
 
 class Scales(NamedTuple):
-    """What a loss reads from the targets. Each array is (out,)."""
+    """The scales that a loss derives from the targets. Each array is (out,)."""
 
-    offset: np.ndarray  # of a new model's outputs
+    offset: np.ndarray  # a new model's outputs are offset + spread * node
     spread: np.ndarray
     unit: np.ndarray  # errors are divided by this, so that solvers see a loss near 1 on data of any scale
     constant: np.ndarray  # the outputs of a model that ignores its inputs
@@ -35,7 +36,7 @@ class Loss:
     """A subclass gives `per_row` and `scales`, and `gauss_newton` if Levenberg-Marquardt is to take it."""
 
     kind: ClassVar[str]
-    regression: ClassVar[bool] = False  # whether the size of the noise is unknown, and it has `errors`
+    regression: ClassVar[bool] = False  # a regression defines `errors`, and its noise is estimated
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
         """What training lowers: (rows,)."""
@@ -49,14 +50,14 @@ class Loss:
         raise NotImplementedError
 
     def gauss_newton(self, outputs: Array, y: Array, unit: Array = 1) -> tuple[Array, Array]:
-        """`root` (rows, out, out) and `residual` (rows, out).
+        """The loss as least squares near these outputs: `root` (rows, out, out) and `residual` (rows, out).
 
-        In each row, the Hessian in the outputs is `root.T @ root` and the gradient `root.T @ residual`.
+        In each row, the Hessian by the outputs is `root.T @ root`, and the gradient is `root.T @ residual`.
         """
         raise NotImplementedError
 
     def errors(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
-        """A regression's outputs less its targets, as far as they pull on the fit: (rows, out)."""
+        """A regression's `(outputs - y) / unit`, (rows, out). A robust loss shrinks those of outliers."""
         raise NotImplementedError
 
     def freedom(self, outputs: int) -> int:
@@ -64,7 +65,10 @@ class Loss:
         return outputs
 
     def traced(self, sample: Rows, outputs: int) -> Self:
-        """The loss as a key to compiled programs."""
+        """The loss in a form that can key compiled programs.
+
+        Only a user's function needs tracing for that.
+        """
         return self
 
     def shaped(self, y: Array, rows: int, outputs: int, name: str = "y") -> Array:
@@ -84,10 +88,12 @@ class Loss:
         """Whether a row's target may have this shape."""
         return shape == (outputs,)
 
-    def checked(self, y: np.ndarray, outputs: int, dtype: Any, name: str = "y", rows: Any = None) -> Array:
+    def checked(
+        self, y: np.ndarray, outputs: int, dtype: DTypeLike, name: str = "y", rows: np.ndarray | None = None
+    ) -> Array:
         """The values of a `shaped` y as `dtype`, once they are known to suit the loss."""
         return _checks.finite(name, y, dtype, rows)
 
-    def targets(self, y: Any, rows: int, outputs: int, dtype: Any, name: str = "y") -> np.ndarray:
+    def targets(self, y: ArrayLike, rows: int, outputs: int, dtype: DTypeLike, name: str = "y") -> np.ndarray:
         """What the user passed as `y`, shaped and checked."""
         return self.checked(self.shaped(_checks.numbers(name, y), rows, outputs, name), outputs, dtype, name)

@@ -1,11 +1,11 @@
 """The user's own `loss(outputs, targets)`, which only ever sees JAX arrays."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxkan._arrays import Array, namespace
 from jaxkan._problems.losses.base import Loss, Rows, Scales
@@ -14,6 +14,7 @@ from jaxkan._programs import Traced, compiled
 
 
 def _per_row(loss: "Custom", outputs: jax.Array, y: jax.Array) -> jax.Array:
+    """The user's loss as one value for each row: (rows,)."""
     value = jnp.asarray(loss.function.value(outputs, y[:, 0] if loss.flat else y))
     if value.shape[:1] not in ((), (len(y),)):
         raise ValueError(f"loss returned shape {value.shape}: return one number, or one for each row.")
@@ -21,7 +22,10 @@ def _per_row(loss: "Custom", outputs: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def _keeps_rows_apart(loss: "Custom", sample: Rows, outputs: int) -> bool:
-    """Whether the loss traces without an error, and without broadcasting (rows,) against (rows, 1)."""
+    """Whether the loss works on targets of the shape that `loss.flat` gives them.
+
+    It does not if it raises, or if it broadcasts (rows,) against (rows, 1) into a (rows, rows) array.
+    """
     rows = 1009  # A prime, which no other axis is likely to have.
     like = np.zeros((rows, outputs), sample.x.dtype), np.zeros((rows, 1), sample.y.dtype)
     try:
@@ -32,7 +36,7 @@ def _keeps_rows_apart(loss: "Custom", sample: Rows, outputs: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Custom(Loss):
-    """A function that returns one number for all rows counts as that number on each."""
+    """A user's loss function. If it returns one number for the batch, each row gets that number."""
 
     function: Traced
     flat: bool = False  # whether it takes one column of targets as (rows,), and not as (rows, 1)
@@ -54,7 +58,10 @@ class Custom(Loss):
         return Custom(Traced.of(self.function.value, slope, like, sample.y), flat)
 
     def scales(self, sample: Rows, outputs: int) -> Scales:
-        """Whether the loss wants outputs in the units of y shows in its value on constant outputs."""
+        """Scale the outputs to the targets only if that lowers the loss of a constant model.
+
+        The function may want values in the units of y, or something else, such as logits. Trying both tells.
+        """
         choices = [(np.zeros(outputs), np.ones(outputs))]
         if sample.y.shape[1:] == (outputs,) and not np.isin(sample.y, (0, 1)).all():
             choices.append(Squared().scales(sample, outputs)[:2])
@@ -67,5 +74,7 @@ class Custom(Loss):
     def takes(self, shape: tuple[int, ...], outputs: int) -> bool:
         return True
 
-    def checked(self, y: np.ndarray, outputs: int, dtype: Any, name: str = "y", rows: Any = None) -> Array:
+    def checked(
+        self, y: np.ndarray, outputs: int, dtype: DTypeLike, name: str = "y", rows: np.ndarray | None = None
+    ) -> Array:
         return y if y.dtype.kind in "iu" else super().checked(y, outputs, dtype, name, rows)

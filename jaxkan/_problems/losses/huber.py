@@ -10,8 +10,8 @@ from jaxkan._problems.losses.squared import Squared
 class Huber(Squared):
     """`r^2` for an error r of up to `reach`, and `2 reach |r| - reach^2` beyond.
 
-    The unit is the target's standard deviation as its quartiles give it. A useful model's errors are
-    well under that, so a reach of half of it leaves ordinary rows their full weight.
+    r is in units of the target's standard deviation, estimated from its quartiles. A useful model's errors
+    are well under 1 in those units, so a reach of 0.5 leaves ordinary rows their full weight.
     """
 
     kind, reach = "huber", 0.5
@@ -38,6 +38,7 @@ class Huber(Squared):
     def scales(self, sample: Rows, outputs: int) -> Scales:
         y, quartiles = sample.y.astype(np.float64), (0.25, 0.5, 0.75)
         low, middle, high = np.quantile(y, quartiles, 0, weights=sample.weight, method="inverted_cdf")
+        # The interquartile range of a normal distribution is 1.349 standard deviations.
         size = (high - low) / 1.349
         # Where most targets have one value, as rainfall has 0, the others' median distance from it is taken.
         for n in np.flatnonzero(size == 0):

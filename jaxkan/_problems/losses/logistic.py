@@ -1,8 +1,7 @@
 """Cross-entropy on logits: of each output by itself, or of one class among the outputs."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxkan._arrays import Array, namespace
 from jaxkan._problems.losses.base import Loss, Rows, Scales
@@ -22,6 +21,8 @@ def _one_hot(y: Array, classes: int) -> Array:
 
 
 class Binary(Loss):
+    """log(1 + exp(logit)) - y * logit, averaged over the outputs. Its Hessian is p (1 - p)."""
+
     kind = "binary"
 
     def per_row(self, outputs: Array, y: Array, unit: Array = 1) -> Array:
@@ -39,7 +40,9 @@ class Binary(Loss):
         shares = np.average(_one_hot(sample.y, outputs), 0, sample.weight).clip(_FLOOR, 1 - _FLOOR)
         return Scales(np.zeros(outputs), np.ones(outputs), np.ones(outputs), self._logits(shares))
 
-    def checked(self, y: np.ndarray, outputs: int, dtype: Any, name: str = "y", rows: Any = None) -> Array:
+    def checked(
+        self, y: np.ndarray, outputs: int, dtype: DTypeLike, name: str = "y", rows: np.ndarray | None = None
+    ) -> Array:
         values = super().checked(y, outputs, dtype, name, rows)
         wrong, expected = (values < 0) | (values > 1), "labels from 0 to 1"
         if y.shape[1] < outputs:
@@ -55,7 +58,10 @@ class Binary(Loss):
 
 
 class Multiclass(Binary):
-    """Targets are class numbers in one column, or a probability for each class."""
+    """The softmax cross-entropy, whose Hessian is diag(p) - p p^T.
+
+    Targets are class numbers in one column, or a probability for each class.
+    """
 
     kind = "multiclass"
 

@@ -1,4 +1,4 @@
-"""The mean squared error, where a few targets lie far from all the others."""
+"""A mean squared error that down-weights a few outlying targets. It is the default for a regression."""
 
 import dataclasses
 
@@ -13,9 +13,10 @@ _SENTINELS = 10.0 ** np.arange(2, 8) - 1
 
 
 def _bulk(values: np.ndarray) -> np.ndarray:
-    """Each column's range (2, columns) without its five lowest and five highest values.
+    """The bulk of each column: its range (2, columns) without the five lowest and the five highest values.
 
-    More than five may be a pattern, unless they are all a run of nines, such as -9999.
+    At most 5% of the rows are dropped at each end. More than five far values may be a real pattern, so they
+    stay, unless they are sentinels such as -9999.
     """
     nines = np.isin(abs(values), _SENTINELS)
     values = np.where(nines & (nines.mean(0) < 0.5), np.median(values, 0), values) if nines.any() else values
@@ -31,11 +32,11 @@ def _distances(values: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Tempered(Squared):
-    """A target that is further from the bulk than the bulk is wide counts by its relative error.
+    """The squared error, except that a target far from the bulk counts by its relative error.
 
-    One wrong target would otherwise outweigh all the rest, and a network would grow a spike to reach
-    it. A far target that follows from the other rows is still fitted. `low` and `high` bound each
-    output's bulk.
+    One wrong target would otherwise outweigh all the rest, and the network would grow a spike to reach it. A
+    far target that follows the trend of the other rows is still fitted. `low` and `high` bound each output's
+    bulk.
     """
 
     low: tuple[float, ...]
@@ -43,9 +44,10 @@ class Tempered(Squared):
 
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray) -> "Tempered":
-        """The bulk takes in the targets that a far input explains, as a line in that input would.
+        """The loss for this table. The bulk is widened to hold the far targets that a far input explains.
 
-        That input has to be at least half as far out as the target. A mildly unusual row explains nothing.
+        An input explains a target if it lies outside its own bulk, and at least half as far out as the
+        target. A linear dependence on that input would then give such a target.
         """
         inputs, targets = _distances(x).max(1, initial=0), _bulk(y)
         explained = y[(inputs > 1) & (2 * inputs >= _distances(y).max(1))]
@@ -53,7 +55,11 @@ class Tempered(Squared):
         return cls(tuple(targets.min(0).tolist()), tuple(targets.max(0).tolist()))
 
     def shares(self, y: Array) -> Array:
-        """The factor on each target's error: 1, or for a far one a quarter of the width over its distance."""
+        """The factor on each target's error. It is 1 within a bulk's width of the bulk.
+
+        Further out it is width / (4 * distance from the middle). So missing a far target altogether costs as
+        much as an error of a quarter of the width.
+        """
         xp, (low, high) = namespace(y), np.array([self.low, self.high], y.dtype)
         distance = abs(y - (low + high) / 2)
         far = (distance > 1.5 * (high - low)) & (high > low)

@@ -1,4 +1,4 @@
-"""One start of `solve`: rounds of steps on ever finer grids, until they gain no more."""
+"""One start of `solve`: rounds of Levenberg-Marquardt on ever finer grids, until they gain no more."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -15,25 +15,31 @@ from jaxkan._model.network import Network
 from jaxkan._problems.problem import Round
 from jaxkan._solvers.levenberg import Levenberg
 
-# A round is short, since its sample and its end knots go stale. Three steps that each gain under 2% end it.
+# A round is short, because its sample of points and its end knots go out of date. It also ends after three
+# steps in a row that each gain under 2%.
 _SOLVER = Levenberg(smoothness=0.0, round_steps=8, tolerance=0.02)
-# On the last grids, a round is slow unless it lowers the best score to this share.
+# On the finest grids, a round counts as slow unless it lowers the best score by 10%.
 _PROGRESS = 0.9
-# The slow rounds in a row that end a climb. Knots that follow a front lose a few rounds whenever they move.
+# The number of slow rounds in a row that end a refinement. Adaptive knots get more, since the loss needs a
+# few rounds to recover whenever they move.
 _SLOW_ROUNDS, _SLOW_ROUNDS_ADAPTING = 2, 5
 # Two refinements that each gain less than this factor show that the grid is not what limits the loss.
 _LEAST_GAIN = 1.05
-# The rounds before knots on the last grids are placed again. It doubles each time: new knots set the loss
-# back tenfold or more, and matter less as the front settles.
+# The number of rounds after which adaptive knots on the finest grids are placed again. It doubles each time,
+# because new knots raise the loss tenfold or more, and matter less as a front settles.
 _FIRST_WAIT = 3
 
 
 def start(problem: Equations, network: Network, extras: Extras) -> Team:
+    """A team of one run, which begins at this network."""
     return Team((Run(network, extras, problem.loss(network, extras)),), _SOLVER.init(problem, [network]))
 
 
 def one_round(problem: Equations, team: Team, round_: Round) -> Team:
-    """A round of the loop. Then the knots go where they slid to, and out around the hidden values."""
+    """Run a round.
+
+    Then apply the shift of the knots that it found, and extend them over the hidden values.
+    """
     team = play(problem, _SOLVER, team, round_)
     (run,) = team.runs
     if run.status == "diverged":
@@ -50,22 +56,25 @@ def steps_of(team: Team) -> int:
 
 
 def _score(problem: Equations, network: Network, loss: float) -> float:
-    """The loss to expect on new points, by generalised cross-validation (Craven and Wahba 1979)."""
+    """The loss to expect on new points: loss / (1 - parameters / residuals)^2.
+
+    That is generalised cross-validation (Craven and Wahba 1979). The ratio is capped at 1/2.
+    """
     return loss / (1 - min(network.size / problem.size, 0.5)) ** 2
 
 
 @dataclasses.dataclass
-class Climb:
-    """One plan's run, up its ladder of grids."""
+class Refinement:
+    """The training of one start under one `Plan`, from its coarsest grids to its finest."""
 
     problem: Equations
     plan: Plan
     team: Team
-    ladder: list[plans.Grids]  # the stages that are left
+    stages: list[plans.Grids]  # the finer grids that are still to come
     best: Kept
-    even_units: Sequence[np.ndarray]  # the units that it began with
+    first_units: Sequence[np.ndarray]  # the residuals' units at the start
     ended: bool = False
-    at_top: bool = False  # whether its grids are the last
+    at_finest: bool = False  # whether it has reached its last grids
     rounds: int = 0  # since the knots were placed
     wait: int = _FIRST_WAIT
     slow: int = 0  # rounds in a row on the last grids that gained little
@@ -73,10 +82,10 @@ class Climb:
 
     @classmethod
     def of(cls, problem: Equations, plan: Plan, network: Network, extras: Extras) -> Self:
-        problem = problem.replace(stiffness=plan.stiffness(network), sliding=plan.fronts)
+        problem = problem.replace(sobolev_weights=plan.sobolev_weights(network), sliding=plan.fronts)
         team = start(problem, network, extras)
         best = Kept(network, extras, _score(problem, network, team.runs[0].score))
-        return cls(problem, plan, team, plan.ladder(network)[1:], best, problem.units)
+        return cls(problem, plan, team, plan.stages(network)[1:], best, problem.units)
 
     @property
     def run(self) -> Run:
@@ -92,7 +101,10 @@ class Climb:
 
     @property
     def _adapts(self) -> bool:
-        """Whether the knots follow the curves' bends. Those of hidden values would not stay in place."""
+        """Whether knots gather where the curves bend, which they do only if the first layer holds the detail.
+
+        Hidden values keep moving, so such knots in a later layer would not stay on their feature.
+        """
         return self.plan.layer % len(self.best.network.layers) == 0
 
     def lags(self, factor: float) -> bool:
@@ -101,7 +113,7 @@ class Climb:
         return len(last) == 3 and last[0] < factor * last[1] and last[1] < factor * last[2]
 
     def advance(self, steps: int) -> None:
-        """One round of at most `steps`, and then a finer grid if this one has little more to give."""
+        """Run one round of at most `steps` steps, and go on to finer grids if it gained little."""
         before, steps = self.run, min(steps, _SOLVER.round_steps)
         due = self.steps + steps
         loss = min(before.score, self.best.score)
@@ -110,14 +122,15 @@ class Climb:
         if self.run.status == "diverged":  # A point that the round did not train on has no residual any more.
             self.ended = True
             return
-        # A loss that doubles is more than the chance of a sample: the round has fitted its sample alone.
+        # A loss on all points that doubles is more than sampling noise: the round has overfitted its sample.
         if overfitted := self.run.score > 2 * before.score:
-            # It goes back, and the next sample has the points at which it failed.
+            # Undo the round, but keep its priorities, so that the next sample has the points at which it
+            # failed.
             extras = self.run.extras._replace(unknowns=before.extras.unknowns)
             self.run = self.run.replace(network=before.network, extras=extras, score=before.score)
         score, self.rounds = _score(self.problem, self.run.network, self.run.score), self.rounds + 1
         self.slow = (
-            self.slow + 1 if (self.at_top or overfitted) and score > _PROGRESS * self.best.score else 0
+            self.slow + 1 if (self.at_finest or overfitted) and score > _PROGRESS * self.best.score else 0
         )
         if score < self.best.score:
             self.best = Kept(self.run.network, self.run.extras, score)
@@ -129,46 +142,52 @@ class Climb:
             self.ended = self.slow >= _SLOW_ROUNDS or self.lags(_LEAST_GAIN)
 
     def _regrid(self) -> None:
-        """Go on to finer grids. On the last ones, place the knots again, as a front sharpens or moves."""
+        """Go on to finer grids.
+
+        On the finest, place adaptive knots again, since a front sharpens and moves.
+        """
         network, points = self.run.network, self.problem.points
-        seen, grids = knots.layer_inputs(network, points), None
-        if not self.at_top:
+        inputs, grids = knots.layer_inputs(network, points), None
+        if not self.at_finest:
             self.scores.append(self.best.score)
-            grids = self._finer(network, seen)
-            self.at_top = grids is None
-        if self.at_top and self._adapts and self.rounds >= self.wait:
+            grids = self._finer(network, inputs)
+            self.at_finest = grids is None
+        if self.at_finest and self._adapts and self.rounds >= self.wait:
             grids, self.wait = (network.grid,), 2 * self.wait
             if self.plan.fronts:
-                self._ease_fronts(network)
+                self._downweight_fronts(network)
         if grids is None:
             return
         for index, grid in enumerate(grids):
-            layer = knots.place(network.layers[index], seen[index], grid, self._adapts and not index)
+            layer = knots.place(network.layers[index], inputs[index], grid, self._adapts and not index)
             network = network.with_layer(index, layer)
         network, self.rounds = knots.covered(network, points), 0
         self.run = self.run.replace(network=network, score=self.problem.loss(network, self.run.extras))
 
-    def _ease_fronts(self, network: Network) -> None:
-        """Widen the units of an equation's residuals where the knots have gathered.
+    def _downweight_fronts(self, network: Network) -> None:
+        """Lower the weight of an equation's residuals where the knots have gathered, by widening their units.
 
-        A residual there alternates within a short distance, and so causes a small error. Left at full
-        weight, it is traded for smooth residuals elsewhere, which add up and move the front.
+        A residual there changes sign within a short distance, and so causes only a small error in u. At full
+        weight, the solver would trade it for smooth residuals elsewhere, which add up and move the front.
         """
         conditions, units = self.problem.programs.conditions, []
-        for condition, unit in zip(conditions, self.even_units, strict=True):
+        for condition, unit in zip(conditions, self.first_units, strict=True):
             leverage = sampling.leverage(network, condition.points[:, : network.in_features])
             units.append(unit if is_small(condition, conditions) else unit * np.maximum(leverage, 1)[:, None])
         self.problem, (network, extras, _) = self.problem.replace(units=units), self.best
         self.best = Kept(network, extras, _score(self.problem, network, self.problem.loss(network, extras)))
 
-    def _finer(self, network: Network, seen: list[np.ndarray]) -> plans.Grids | None:
-        """The next grids that are a tenth finer than the network's own, with two residuals a parameter."""
+    def _finer(self, network: Network, inputs: list[np.ndarray]) -> plans.Grids | None:
+        """The next usable grids of the plan, or None if there are no more.
+
+        They must be at least a tenth finer than the present ones, and leave two residuals for each parameter.
+        """
         own, detailed = [layer.shape.grid for layer in network.layers], self.plan.layer
         # A lattice's hidden values lie in tight clusters, which may be as few as the values along one axis.
-        most = max(knots.finest_grid(z[None]) for z in seen[0])
-        limits = [min(plans.supported(index, z), most) for index, z in enumerate(seen)]
-        while self.ladder:
-            grids = tuple(map(int, np.maximum(own, np.minimum(self.ladder.pop(0), limits))))
+        most = max(knots.finest_grid(z[None]) for z in inputs[0])
+        limits = [min(plans.supported(index, z), most) for index, z in enumerate(inputs)]
+        while self.stages:
+            grids = tuple(map(int, np.maximum(own, np.minimum(self.stages.pop(0), limits))))
             if grids[detailed] > 1.1 * own[detailed] and plans.size(network, grids) <= self.problem.size / 2:
                 return grids
         return None

@@ -12,8 +12,8 @@ from jaxkan._model.functions import FUNCTIONS, Function
 
 _SUFFIX = " with y_th="
 _POWERS = {"1/x": 1, "1/x^2": 2, "1/x^3": 3, "1/x^4": 4, "1/x^5": 5, "1/sqrt": 0.5}
-# pykan's guards of tan and x^1.5 fail, and that of arcsin is what every model here does.
-_GUARDED = {*_POWERS, "log", "sqrt", "exp", "arctanh"}
+# pykan's own versions of tan and x^1.5 fail. That of arcsin clamps its argument, as every model here does.
+_CAPPED = {*_POWERS, "log", "sqrt", "exp", "arctanh"}
 
 
 def _step(m: Any, x: Any) -> Any:
@@ -42,15 +42,15 @@ def _formula(name: str, cap: float, m: Any, x: Any) -> Any:
 
 
 @functools.cache
-def guarded(function: Function, cap: float) -> Function:
-    """The function with pykan's guard at `y_th = cap`, or itself if it needs none."""
-    if function.name not in _GUARDED or function != FUNCTIONS[function.name]:
+def capped(function: Function, cap: float) -> Function:
+    """The function as pykan evaluates it at `y_th = cap`, or the function itself if it has no singularity."""
+    if function.name not in _CAPPED or function != FUNCTIONS[function.name]:
         return function
     formula = functools.partial(_formula, function.name, cap)
     return Function(f"{function.name}{_SUFFIX}{cap!r}", formula, function.complexity)
 
 
-def guarded_by_name(name: str) -> Function | None:
-    """The function to which `guarded` gave this name, if any. A model file holds only names."""
+def capped_by_name(name: str) -> Function | None:
+    """The function to which `capped` gave this name, if any. A model file holds only names."""
     plain, _, cap = name.partition(_SUFFIX)
-    return guarded(FUNCTIONS[plain], float(cap)) if cap and plain in _GUARDED else None
+    return capped(FUNCTIONS[plain], float(cap)) if cap and plain in _CAPPED else None
