@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxkan._model.network import Network
 
+# These limits turn a mistyped argument or a damaged file into an error, before it can exhaust the memory.
 MAX_WIDTH = 1 << 20
 MAX_GRID = 2000
 MAX_DEPTH = 1000
@@ -33,7 +35,7 @@ def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
     return operator.index(value)
 
 
-def layer_size(inputs: int, outputs: int, grid: Any, degree: Any) -> None:
+def layer_size(inputs: int, outputs: int, grid: object, degree: object) -> None:
     """Refuse a grid or a degree that is out of bounds, and a layer with too many weights."""
     features = integer("grid", grid, 1, MAX_GRID) + integer("degree", degree, 1, 5) + 1
     if inputs * outputs * features > MAX_LAYER_WEIGHTS:
@@ -65,7 +67,9 @@ def numbers(name: str, values: Any) -> np.ndarray:
     return np.ma.filled(array.astype(np.float64), np.nan) if np.ma.is_masked(array) else array
 
 
-def finite(name: str, array: np.ndarray, dtype: Any, rows: Any = None) -> np.ndarray:
+def finite(
+    name: str, array: np.ndarray, dtype: DTypeLike, rows: np.ndarray | range | None = None
+) -> np.ndarray:
     """`array` converted to `dtype`. A value that is not finite then raises an error that names its row.
 
     If `array` is a part of the user's table, `rows` gives the number of each row in that table.
@@ -83,7 +87,7 @@ def finite(name: str, array: np.ndarray, dtype: Any, rows: Any = None) -> np.nda
 
 
 @np.errstate(all="ignore")
-def resolution(array: np.ndarray, dtype: Any) -> np.ndarray:
+def resolution(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """For each column, the number of `dtype` values that lie within its range, judged on a sample of rows.
 
     It is infinite for a column that `dtype` holds exactly.
@@ -98,7 +102,7 @@ def resolution(array: np.ndarray, dtype: Any) -> np.ndarray:
     return np.where(lossy, span / np.spacing(size.astype(dtype)), np.inf)
 
 
-def resolved(name: str, array: np.ndarray, dtype: Any) -> None:
+def resolved(name: str, array: np.ndarray, dtype: DTypeLike) -> None:
     """Refuse a column, such as a timestamp, whose offset leaves `dtype` under 5 bits for its variation."""
     if (steps := resolution(array, dtype)).min() < 32:
         raise ValueError(
@@ -158,7 +162,7 @@ def in_model_order(network: Inputs, x: Any, reason: str) -> None:
         )
 
 
-def table(network: Inputs, x: Any, name: str = "x") -> np.ndarray:
+def table(network: Inputs, x: ArrayLike, name: str = "x") -> np.ndarray:
     """`x` as (rows, in_features), with its values not yet read. One column may come as a vector."""
     array = numbers(name, by_name(network, x, name))
     if array.ndim == 1 and network.in_features == 1:
@@ -167,7 +171,7 @@ def table(network: Inputs, x: Any, name: str = "x") -> np.ndarray:
     return array.reshape(-1, network.in_features)
 
 
-def rows(network: Network, x: Any, name: str = "x") -> np.ndarray:
+def rows(network: Network, x: ArrayLike, name: str = "x") -> np.ndarray:
     """`x` as at least one finite row in the network's dtype."""
     array = table(network, x, name)
     if not len(array):
@@ -175,7 +179,7 @@ def rows(network: Network, x: Any, name: str = "x") -> np.ndarray:
     return finite(name, array, network.dtype)
 
 
-def edge(network: Network, address: Any) -> tuple[int, int, int]:
+def edge(network: Network, address: object) -> tuple[int, int, int]:
     """The user's address of an edge as (layer, input, output), checked against the network."""
     if not isinstance(address, tuple | list) or len(address) != 3:
         raise ValueError(f"edge must be (layer, input, output), but is {address!r}.")
@@ -185,7 +189,7 @@ def edge(network: Network, address: Any) -> tuple[int, int, int]:
     return index, start, integer("The edge's output", address[2], 0, outputs - 1)
 
 
-def feature_names(network: Inputs, names: Any, x: Any) -> list[str]:
+def feature_names(network: Inputs, names: Sequence[str] | None, x: Any) -> list[str]:
     """One name for each of the model's columns: those given, its own, a DataFrame's, or x0, x1 and so on."""
     if names is not None:
         in_model_order(network, x, "`names` could follow either")
@@ -203,7 +207,7 @@ def feature_names(network: Inputs, names: Any, x: Any) -> list[str]:
     return listed
 
 
-def weights(weight: Any, rows: int) -> np.ndarray:
+def weights(weight: ArrayLike, rows: int) -> np.ndarray:
     """One weight for each row. A single number counts for every row."""
     array = numbers("sample_weight", weight)
     array = array if array.ndim else np.full(rows, array)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +11,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import ArrayLike
 
 from jaxkan._kernels.memory import default_platform
+
+Tree = TypeVar("Tree")
+"""Any JAX pytree of arrays."""
 
 AXIS = "devices"
 SPLIT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
@@ -57,7 +60,7 @@ def host_count(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size // len(mesh.local_devices)
 
 
-def place(tree: Any, mesh: Mesh | None, spec: Callable[[np.ndarray], PartitionSpec]) -> Any:
+def place(tree: Tree, mesh: Mesh | None, spec: Callable[[np.ndarray], PartitionSpec]) -> Tree:
     """Put a tree on the devices, with each leaf partitioned as `spec(leaf)`. Every host passes all of it."""
     if mesh is None:
         return jax.device_put(tree)
@@ -69,7 +72,7 @@ def place(tree: Any, mesh: Mesh | None, spec: Callable[[np.ndarray], PartitionSp
     return jax.tree.map(put, tree)
 
 
-def replicate(tree: Any, mesh: Mesh | None) -> Any:
+def replicate(tree: Tree, mesh: Mesh | None) -> Tree:
     return place(tree, mesh, lambda _: WHOLE)
 
 
@@ -80,7 +83,7 @@ def put_rows(rows: np.ndarray, mesh: Mesh | None, axis: int = 0) -> jax.Array:
     return jax.make_array_from_process_local_data(NamedSharding(mesh, along(axis)), rows)
 
 
-def fetch(tree: Any) -> Any:
+def fetch(tree: Tree) -> Tree:
     """Copy a tree to NumPy on every host, gathering any array that is split across hosts."""
 
     def get(leaf: ArrayLike) -> np.ndarray:

@@ -5,6 +5,7 @@ its place among the column's levels. An `Encoding` then turns each such column i
 Fitted estimators are pickled with their levels and encodings, so these hold only arrays and built-in types.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def as_table(x: Any) -> Any:
     return check_array(cells, dtype=None, ensure_all_finite=False, input_name="X")
 
 
-def _chosen(features: Any, names: list[str]) -> set[int]:
+def _chosen(features: Iterable[str | int | bool] | None, names: list[str]) -> set[int]:
     """The column numbers that `categorical_features` gives as names, numbers or a mask."""
     listed = [] if features is None else [features] if isinstance(features, str) else list(features)
     if len(listed) == len(names) and all(isinstance(entry, bool | np.bool_) for entry in listed):
@@ -84,7 +85,7 @@ def _chosen(features: Any, names: list[str]) -> set[int]:
     return {places[entry] for entry in listed}
 
 
-def find_levels(table: Any, features: Any, names: list[str]) -> Levels:
+def find_levels(table: Any, features: Iterable[str | int | bool] | None, names: list[str]) -> Levels:
     """The levels of the columns that are named in `features`, are of a category type, or hold text."""
     chosen, levels = _chosen(features, names), {}
     for column, kind in enumerate(_kinds(table)):
@@ -122,7 +123,7 @@ def _nanoseconds(values: Any) -> np.ndarray:
     return np.where(np.isnat(times), np.nan, 1e3 * times.view(np.int64))
 
 
-def coded(table: Any, levels: Levels, estimator: Any) -> np.ndarray:
+def coded(table: Any, levels: Levels, estimator: object) -> np.ndarray:
     """The table as float64, with NaN for a missing cell and -1 for a level that is not in `levels`."""
 
     def numbers(values: Any) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 
 # The threshold of the test, in standard errors. Noise alone reaches it in about one column of a thousand.
 _SIGNIFICANT = 4.5
+# The gap of each jump takes knots from the rest of its column, so a column gets only a few.
 _MOST_IN_A_COLUMN = 3
 # A window has a twentieth of the rows, and so is well inside one interval of the default grid.
 _WINDOW_SHARE, _SMALLEST_WINDOW = 0.05, 20

@@ -21,6 +21,7 @@ from jaxkan._solvers.descent import Descent
 
 # The size of the batches that go to the device in one transfer. Two such feeds are there at a time.
 _FEED_BYTES = 8 << 20
+# Validation needs no gradient, so its batches can be large. This many rows go to each device.
 _VALIDATION_BATCH = 2048
 # A default run trains on about this many rows in all. A small network takes about as long for them as it
 # takes to compile, so a shorter run would save little time. A small table still gets the fewest steps.

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -170,7 +170,7 @@ def winner(at: Snapshot, like: Network) -> Run:
     """
     (run,) = min(at.teams, key=_score).runs
     pairs = zip(run.kept.network.layers, like.layers, strict=True)
-    layers: Any = tuple(layer.replace(mask=first.mask) for layer, first in pairs)
+    layers = tuple(layer.replace(mask=first.mask) for layer, first in pairs)
     return run.replace(best=run.kept._replace(network=run.kept.network.replace(layers=layers)))
 
 

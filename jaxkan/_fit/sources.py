@@ -7,7 +7,7 @@ not on the number of devices.
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import jax
@@ -106,7 +106,7 @@ class Epochs:
 class Stream:
     """The `Source` for an iterable of (x, y) or (x, y, weight). It cuts the rows into equal batches."""
 
-    def __init__(self, columns: Columns, batches: Any) -> None:
+    def __init__(self, columns: Columns, batches: Iterable[Any]) -> None:
         self.columns, self._batches = columns, batches
         self.repeats = (first_pass := iter(batches)) is not batches
         self._pass = self._checked(first_pass)

@@ -19,7 +19,7 @@ SAMPLE_ROWS = 8192
 _LARGE_FILE = 1 << 28
 
 
-def _mapping(array: Any) -> mmap.mmap | None:
+def _mapping(array: object) -> mmap.mmap | None:
     """The memory map that an array is a view of. None if it has none, or if that is copy-on-write."""
     while isinstance(array, np.ndarray) and getattr(array, "mode", "r") != "c":
         array = array.base
@@ -47,12 +47,12 @@ class Columns(NamedTuple):
     loss: Loss
     targets: tuple[str, ...] | None = None
 
-    def named_as(self, x: Any, y: Any) -> "Columns":
+    def named_as(self, x: ArrayLike, y: ArrayLike) -> "Columns":
         names = self.network.feature_names or _checks.column_names(x)
         network = self.network.replace(feature_names=names)
         return Columns(network, self.loss, self.targets or _checks.column_names(y))
 
-    def ordered(self, y: Any, name: str) -> np.ndarray:
+    def ordered(self, y: ArrayLike, name: str) -> np.ndarray:
         """The targets as numbers, in the first table's order if they have the same names."""
         found, values = _checks.column_names(y), _checks.numbers(name, y)
         if found and self.targets and found != self.targets and sorted(set(found)) == sorted(self.targets):
@@ -64,7 +64,7 @@ class Table:
     """Checked rows in memory, or in a memory map whose values are checked as they are read."""
 
     def __init__(
-        self, columns: Columns, x: Any, y: Any, weight: ArrayLike | None = None, *, name: str = ""
+        self, columns: Columns, x: ArrayLike, y: Any, weight: ArrayLike | None = None, *, name: str = ""
     ) -> None:
         self.columns, (network, loss, _) = columns.named_as(x, y), columns
         self._name, self.dtype = name, network.dtype

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
+from numpy.typing import DTypeLike
 
 from jaxkan import _checks
 from jaxkan._interop.singularities import capped_by_name
@@ -211,7 +212,7 @@ def _read_origin(header: dict[str, Any], network: Network) -> Origin:
 def check_network(network: Network) -> None:
     """Raise `ValueError` unless the arrays of a network are finite and fit together."""
 
-    def expect(name: str, array: Any, shape: tuple[int, ...], dtype: Any) -> None:
+    def expect(name: str, array: np.ndarray | None, shape: tuple[int, ...], dtype: DTypeLike) -> None:
         if array is None or array.shape != shape or array.dtype != dtype or not np.isfinite(array).all():
             raise ValueError(f"{name} is not a finite {np.dtype(dtype)} array of shape {shape}")
 

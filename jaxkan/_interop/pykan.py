@@ -34,7 +34,7 @@ _BASES = {
 _RENAMED = {"x": "linear", "x^0.5": "sqrt", "1/sqrt(x)": "1/sqrt", "1/x^0.5": "1/sqrt", "sgn": "sign"}
 
 
-def _read_config(path: Path) -> Any:
+def _read_config(path: Path) -> dict[str, Any]:
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -96,7 +96,7 @@ def _term(
 
 
 def _layer(
-    state: dict[str, Any], config: Any, index: int, shift: np.ndarray, own: Sequence[Function]
+    state: dict[str, Any], config: dict[str, Any], index: int, shift: np.ndarray, own: Sequence[Function]
 ) -> Layer:
     """Convert layer `index` of pykan's state.
 

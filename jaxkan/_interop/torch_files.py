@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+# A small zip file can unpack to any size, so both sizes are checked before anything is read.
 MAX_BYTES = 8 << 30
 _MAX_PICKLE_BYTES = 4 << 20
 _STORAGES = {"FloatStorage": "<f4", "DoubleStorage": "<f8", "LongStorage": "<i8", "BoolStorage": "?"}

@@ -50,6 +50,8 @@ def _inverse(name: str) -> Callable[[Any, Any], Any]:
     return lambda m, x: (getattr(m, f"arc{name}", None) or getattr(m, f"a{name}"))(x)
 
 
+# Domains stop short of their ends, where the function or its slope is infinite. float32 can still tell 1 -
+# 1e-7 from 1.
 _POSITIVE, _UNIT = (1e-12, np.inf), (-1 + 1e-7, 1 - 1e-7)
 
 FUNCTIONS = {

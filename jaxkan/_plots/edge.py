@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+# More rows than this would only overlap in the picture.
 _MOST_POINTS = 2000
 _LOSSES = "mse", "binary", "multiclass"
 

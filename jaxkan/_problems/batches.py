@@ -8,7 +8,7 @@ import dataclasses
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -66,7 +66,7 @@ class Schedule:
         return step > 0 and not beyond and odd_part in (1, 3, 5) and early
 
 
-def _stacked(plan: Plan, trees: Sequence[Any]) -> Any:
+def _stacked(plan: Plan, trees: Sequence[_sharding.Tree]) -> _sharding.Tree:
     """Concatenate the members' trees along their leading axis.
 
     If the mesh splits the members, the last one is repeated until each device has equally many.
@@ -110,10 +110,10 @@ class Batches:
         self._ahead = _Loaded(-1, None, 0)
         self._placed: tuple[Sequence[Network], Network | None] = (), None
 
-    def place(self, tree: Any) -> Any:
+    def place(self, tree: _sharding.Tree) -> _sharding.Tree:
         return _sharding.place(tree, self.plan.mesh, self.plan.spec)
 
-    def stack(self, trees: Sequence[Any]) -> Any:
+    def stack(self, trees: Sequence[_sharding.Tree]) -> _sharding.Tree:
         """Combine one host tree for each member into one tree on the devices, with a leading member axis."""
         own = [jax.tree.map(lambda array: array[None], cast(tree, self.dtype)) for tree in trees]
         return self.place(_stacked(self.plan, own))

@@ -47,7 +47,7 @@ def _each_member(plan: Plan, function: Callable[..., Any], members: Any, shared:
     return _sharding.over_rows(local, plan.mesh if plan.split_members else None)(shared, members)
 
 
-def _pin(plan: Plan, tree: Any) -> Any:
+def _pin(plan: Plan, tree: _sharding.Tree) -> _sharding.Tree:
     """Constrain the tree's sharding to the plan's, so that a result is laid out as its argument was."""
     if (mesh := plan.mesh) is None:
         return tree

@@ -40,7 +40,7 @@ def update(
     params: Params,
     rate: Array,
     **extras: Any,
-) -> Any:
+) -> tuple[optax.Updates, optax.OptState]:
     """One step: the updates to the parameters, and the new state.
 
     Only the built-in Adam uses `rate`. It is a traced argument, so that every schedule shares one program.

@@ -14,7 +14,7 @@ class Guess(NamedTuple):
     """A member's network at the start of a round. A member is one of the models that train side by side."""
 
     network: Network
-    extras: Any
+    extras: Any  # the problem's own state, such as the unknowns of an equation
     penalties: list[Penalty]
 
 

@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxkan._model.functions import FUNCTIONS, Function
 
-# The number of points at which a curve is sampled, and the grid on which the tables of values are made.
+# The number of points at which a curve is sampled.
 POINTS = 96
+# The values of u at which a function's table of starting points is computed.
 _BINS = np.linspace(-1, 1, 65)
 # How many of a curve's best fits are each extended by one more term.
 _BEAM = 3

@@ -9,6 +9,7 @@ from jaxkan._expressions.tree import Number, Sum, free, slots, with_numbers
 from jaxkan._expressions.values import Program, evaluate
 from jaxkan._expressions.writing import Figures, Notation, T, Writer
 
+# Rows that are evaluated at a time. A column of this many takes 128 kB, and so stays in the cache.
 _BLOCK = 1 << 14
 
 

@@ -9,6 +9,7 @@ from jaxkan._expressions.refit import inverse
 from jaxkan._expressions.writing import decimal
 from jaxkan._symbolic.forest import Forest
 
+# Significant digits. 17 of them reproduce any float64 exactly.
 _LEAST_DIGITS, _ALL_DIGITS = 3, 17
 # Printing may move a formula by a tenth of its error, or by this share of the target's spread.
 _NEGLIGIBLE = 5e-7

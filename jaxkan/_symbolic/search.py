@@ -26,6 +26,7 @@ from jaxkan._symbolic.orientation import upright
 from jaxkan._symbolic.precision import Evidence, of_classifier, of_regression
 from jaxkan._symbolic.shortening import MOST_TERMS, Shortener, without_rounding_errors
 
+# The refit of all constants together takes a time that grows as the cube of the number of edges.
 MAX_EDGES = 1000
 NAMES = "mse", "binary", "multiclass"
 # Fits are chosen on a sample of about this many rows. The final refit uses as many as its budget allows.
