@@ -159,6 +159,8 @@ def test_a_model_gives_an_estimate_only_inside_its_family(run, tmp_path):
     )
     logit = np.asarray(jaxkan.predict(model, np.tile([-0.85, 0.9], (5, 1))))[0, 0]
     assert inside["probability"] == pytest.approx(1 / (1 + np.exp(-logit)), abs=1e-6)
+    note = " ".join(run("check data.csv --model m.safetensors", data)[1].split())
+    assert "withheld where a product state fits" in note
     for guess, cause in zip(
         outside, ("ZI is 0.5", "(XX - YY)/2", "needs ZZ", "no quantum state"), strict=True
     ):

@@ -185,7 +185,9 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
             "Model",
             f"The estimate is the probability of entanglement within the {guess['family']} family, "
             "not a proof. It is withheld where inputs are missing or the data lies more than "
-            f"{guess['threshold']:g} outside it, and where it would call a product state entangled.",
+            f"{guess['threshold']:g} outside it. Unless the data proves entanglement, one over 0.5 is also "
+            "withheld where a product state fits the model's inputs, or the data proves the state separable. "
+            "--json gives each row's cause.",
         )
     if assumed := dict.fromkeys(one for verdict in verdicts for one in verdict.assumptions):
         _paragraph("Assumed", "; ".join(assumed) + ".")
