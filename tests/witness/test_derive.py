@@ -13,6 +13,7 @@ from scipy.spatial import ConvexHull
 import witness
 from witness.convex._formula import Branch, ConvexFormula, Terms
 from witness.convex._proof import polytope, proven_threshold
+from witness.convex._result import Spread
 from witness.learning import _train
 from witness.learning._families import read_family
 
@@ -248,3 +249,11 @@ def test_one_state_in_x64_mode_gives_the_textbook_witness(x64):
     found = witness.derive(states=projector(np.array([1, 0, 0, 1])) / 2)
     assert (found.text(), found.tested_on) == ("XX - YY + ZZ - 1.001", "training")
     np.testing.assert_allclose([found.noise_tolerance.best, found.error_margin.best], 2 / 3, atol=1e-3)
+
+
+def test_a_share_from_few_states_is_not_stated_as_certain():
+    terms, spread = Terms(("XX", "ZZ")), Spread(0.1, 0.2)
+    formula = ConvexFormula(terms, [Branch(np.eye(terms.size)[:2].sum(0), 1.001)])
+    found = witness.DerivedWitness(formula, "user-supplied", 20, "held-out", 1.0, 1.0, None, spread, spread)
+    # With no failure in n trials, Wilson's lower limit is n / (n + z^2).
+    assert f"20 held-out states ({20 / (20 + 1.96**2):.1%} to 100.0%, at 95% confidence)" in str(found)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from witness.convex._formula import ConvexFormula
 
@@ -128,19 +129,24 @@ class DerivedWitness:
         return self._formula.latex()
 
     def summary(self) -> list[str]:
-        """What is proved and what was measured, in a few sentences. The +- is two standard errors."""
+        """What is proved and what was measured, in a few sentences."""
         ceiling = (
             ""
             if self.provable is None
             else f", and no witness on these values could pass {self.provable:.1%}"
         )
-        doubt = 2 * math.sqrt(self.detected * (1 - self.detected) / self.states)
+        # Wilson's interval stays honest for a few states, and at a share of 0 or 1.
+        doubt = stats.binomtest(round(self.detected * self.states), self.states).proportion_ci(
+            method="wilson"
+        )
+        tested = f"{self.states:,} {self.tested_on} state{'s' * (self.states != 1)}"
+        if self.tested_on != "training":
+            tested += f" ({doubt.low:.1%} to {doubt.high:.1%}, at 95% confidence)"
         noise, error = self.noise_tolerance, self.error_margin
         return [
             "It is proved negative on every separable state, so a positive value means entanglement.",
-            f"It detects {self.detected:.1%} +- {doubt:.1%} of the {self.family} family's entangled states, "
-            f"on {self.states:,} {self.tested_on} ones. Of those, the best linear witness found detects "
-            f"{self.linear:.1%}{ceiling}.",
+            f"It detects {self.detected:.1%} of the {self.family} family's entangled states, on {tested}. "
+            f"The best linear witness found detects {self.linear:.1%}{ceiling}.",
             f"The median detected state tolerates {noise.median:.1%} of white noise, "
             f"and the best {noise.best:.1%}.",
             f"Each value may be wrong by the formula's value divided by {self._sensitivity:g}: by "
