@@ -160,10 +160,16 @@ def _detectors(counts: Counts, found: Findings, level: float) -> tuple[Findings,
         return unchanged._replace(doubts=around(1) if sensitive else None), np.zeros(2)
     estimates = around(threshold * noise)
     seen = "depend on the other qubit's setting" if marginals.spare else "are biased"
+    remedy = (
+        "; --efficiency would correct it."
+        if marginals.spare
+        else ". A polarised source gives the same counts, so pass --efficiency only from a calibration. "
+        "Settings that share one qubit's axis, such as ZZ, ZX and XZ, can tell the two apart."
+    )
     fault = (
         f"The marginals {seen}, as with unequal detectors: the - detectors would count "
         f"{np.exp(-fit.x[0]):.0%} and {np.exp(-fit.x[1]):.0%} of what the + detectors do. The verdict "
-        "covers that; --efficiency would correct it."
+        f"covers that{remedy}"
     )
     return unchanged._replace(low=np.min(estimates, 0), high=np.max(estimates, 0), faults=(fault,)), fit.x
 

@@ -50,7 +50,9 @@ def ket_text(ket: np.ndarray) -> str:
         if abs(np.vdot(bell, ket)) ** 2 > 1 - 1e-6:
             return name
     rounded = (ket * np.exp(-1j * np.angle(ket[np.argmax(np.abs(ket) > 0.3)]))).round(3)
-    return ",".join(f"{x.real:zg}{x.imag:+g}j" if x.imag else f"{x.real:zg}" for x in rounded)
+    return ",".join(
+        f"{x:g}" if x.real and x.imag else f"{x.imag:g}j" if x.imag else f"{x.real:zg}" for x in rounded
+    )
 
 
 def projector(ket: np.ndarray) -> np.ndarray:
