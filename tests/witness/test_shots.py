@@ -71,7 +71,7 @@ def test_a_plan_has_the_power_that_it_states(run):
 
 
 def test_a_plan_picks_the_settings_that_suit_the_state(monkeypatch):
-    monkeypatch.setattr("witness.proofs._plan._ROUNDS", (10,))
+    monkeypatch.setattr("witness.proofs._plan._shots", lambda *_: (10, 0.8))
     assert witness.plan([1, 0, 0, 1j], visibility=0.6).settings == ("XY", "YX", "ZZ")
     assert witness.plan("phi+", visibility=0.7, settings="zz,xx").settings == ("XX", "ZZ")
     separable = witness.plan("phi+", visibility=0.1)
@@ -83,3 +83,52 @@ def test_a_plan_picks_the_settings_that_suit_the_state(monkeypatch):
 def test_no_plan_settles_the_boundary(state):
     plan = witness.plan(state)
     assert plan.shots is None and "no number of shots" in str(plan)
+
+
+def _earlier_run(rho, shots, seed):
+    """Counts on all nine settings."""
+    rng = np.random.default_rng(seed)
+    axes = {"X": [[1, 1], [1, -1]], "Y": [[1, 1j], [1, -1j]], "Z": [[1, 0], [0, 1]]}
+    counts = {}
+    for name in witness.CORRELATORS:
+        kets = np.kron(axes[name[0]], axes[name[1]])
+        shares = np.abs(np.sum(kets.conj() @ rho * kets, 1))
+        drawn = rng.multinomial(shots, shares / shares.sum()).tolist()
+        counts[name] = dict(zip(("++", "+-", "-+", "--"), drawn, strict=True))
+    return witness.from_counts(counts)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_noise_in_a_run_of_a_product_state_earns_no_plan(seed):
+    plan = witness.plan(_earlier_run(labs.projector([1, 1, 0, 0]), 2000, seed))
+    assert plan.shots is None and "no number of shots" in str(plan)
+
+
+def test_a_plan_from_an_undecided_run_names_its_condition(monkeypatch):
+    monkeypatch.setattr("witness.proofs._plan._shots", lambda *_: (10, 0.8))
+    plan = witness.plan(_earlier_run(labs.werner(0.42), 100, 1))
+    assert plan.goal == "entangled" and "earlier run estimates" in plan.reason and "undecided" in plan.reason
+
+
+def test_partial_values_are_not_called_separable():
+    plan = witness.plan({"XX": 0.3, "ZZ": 0.3})  # Whether the source is entangled is left open.
+    assert plan.goal is None and plan.reason.startswith("A separable state has these values")
+    with pytest.raises(ValueError, match="settings has ZI"):
+        witness.plan("phi+", settings="XX,ZI")
+
+
+def test_a_plan_reaches_the_wanted_power_and_little_more():
+    plan = witness.plan(np.eye(4) / 4)  # Its power rises far more steeply than a single test's.
+    assert 0.8 <= plan.power <= 0.85
+    runs = [witness.certify(_earlier_run(np.eye(4) / 4, plan.shots, seed)).status for seed in range(100)]
+    assert runs.count("separable") == pytest.approx(81, abs=12)
+
+
+def test_a_polarised_source_is_not_blamed_on_the_detectors_alone():
+    (fault,) = witness.certify(witness.from_counts({"ZZ": {"++": 790, "+-": 12, "-+": 11, "--": 200}})).faults
+    assert "polarised source" in fault and "would correct it" not in fault
+
+
+@pytest.mark.parametrize("ket", ["0.707,0,0,0.707j", "0,0.6,-0.8j,0", "0.6,0,0,0.48-0.64j"])
+def test_a_target_is_printed_as_it_is_typed(ket):
+    assert f"to {ket}\n" in str(witness.certify({"ZZ": 0.5}, shots=100, target=ket))
