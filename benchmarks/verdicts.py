@@ -7,7 +7,7 @@ import functools
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from benchmarks.report import Check
 Generator = np.random.Generator
 Trial = Callable[[Generator], str]
 Tally = Callable[[str, Trial, int], Counter[str]]
+Drawn = Mapping[str, Counter[str]]
 
+_LOOKS = 6  # The last has 32 times the trials of the first.
 VISIBILITIES = (0.36, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 THREE = ("XX", "YY", "ZZ")
 # The shots for each of nine settings at which release 0.1.0 proves 80% of randomly rotated Werner states.
@@ -35,6 +37,41 @@ _PAULIS = {"I": np.eye(2)} | {
 
 def percent(found: Counter[str], status: str) -> float:
     return 100 * found[status] / found.total()
+
+
+def false_proofs(
+    name: str, tally: Tally, groups: Mapping[str, Mapping[str, Trial]], count: int, drawn: Drawn | None = None
+) -> list[Check]:
+    """The worst group's rate of false proofs, and an upper confidence bound on it, which must be within 1%.
+
+    An observed rate alone would pass or fail by chance. So a group's trials are doubled until Clopper and
+    Pearson's bounds put its rate on one side of 1%. The looks share an error rate of 5% equally
+    (Bonferroni), so the bound holds wherever they stop. A group that stays unsettled misses the target.
+
+    Args:
+        name: Of the figure.
+        tally: Runs trials, with new seeds at each call.
+        groups: Each group's kinds of trial, by their names. They are all of separable states.
+        count: The trials of each kind in the first look.
+        drawn: The first look's outcomes for each kind, where they are already known.
+    """
+    rates, bounds = [], []
+    for kinds in groups.values():
+        found: Counter[str] = Counter()
+        for look in range(_LOOKS):
+            for kind, trial in kinds.items():
+                more = count * 2 ** max(look - 1, 0)
+                found += drawn[kind] if drawn and not look else tally(kind, trial, more)
+            test = stats.binomtest(found["entangled"], found.total())
+            low, high = test.proportion_ci(1 - 2 * 0.05 / _LOOKS)
+            if not low <= 0.01 < high:
+                break
+        rates.append(percent(found, "entangled"))
+        bounds.append(100 * high)
+    return [
+        Check(f"% falsely entangled, {name}", max(rates)),
+        Check(f"its upper bound at 95% confidence, {name}", max(bounds), at_most=1),
+    ]
 
 
 def values(rho: np.ndarray, names: Sequence[str] = witness.OBSERVABLES) -> np.ndarray:
@@ -167,13 +204,12 @@ def sharp(tally: Tally) -> list[Check]:
         checks.append(
             Check(f"% falsely entangled, faintly unequal detectors, {name}", percent(found, "entangled"))
         )
-    rates = [
-        percent(
-            tally(f"boundary; {count:,} shots", functools.partial(_boundary_trial, count), 1200), "entangled"
-        )
+    trials: dict[str, Trial] = {
+        f"boundary; {count:,} shots": functools.partial(_boundary_trial, count)
         for count in (3, 10, 30, 300, 10_000, 1_000_000)
-    ]
-    return [*checks, Check("% falsely entangled, 3 to 1,000,000 shots, worst", max(rates), at_most=1)]
+    }
+    groups = {kind: {kind: trial} for kind, trial in trials.items()}
+    return [*checks, *false_proofs("3 to 1,000,000 shots, worst", tally, groups, 1200)]
 
 
 def random_state(rng: Generator) -> np.ndarray:

@@ -23,7 +23,7 @@ import numpy as np
 import witness
 from benchmarks import lab_files, labs, verdicts
 from benchmarks.report import Check, Report, Table
-from benchmarks.verdicts import Tally, Trial, percent
+from benchmarks.verdicts import Tally, Trial, false_proofs, percent
 from witness.quantum._pauli import OBSERVABLES, TRANSPOSE_SIGNS, to_density, to_paulis
 
 PARTS = ("exact", "noisy", "power", "labs", "shots", "sharp", "bounds", "plan", "published", "speed")
@@ -35,6 +35,7 @@ SHARES = {
     "XX XY XZ": 0,
 }
 
+_LAB_TRIALS = 60  # Of separable states, for each format and fault.
 _KETS: dict[str, list[complex]] = {"H": [1, 0], "V": [0, 1], "D": [1, 1], "R": [1, 1j]}
 
 Generator = np.random.Generator
@@ -87,10 +88,10 @@ def _exact(tally: Tally) -> list[Check]:
 def _noisy(tally: Tally) -> list[Check]:
     trials: dict[str, Trial] = {f"{n:,} shots": functools.partial(_noisy_trial, n) for n in (20, 100, 10_000)}
     trials["16 photon counts of unknown rate"] = _photon_trial
-    found = {name: tally(f"boundary states, {name}", trial, 2000) for name, trial in trials.items()}
     return [
-        Check(f"% falsely entangled, {name}", percent(one, "entangled"), at_most=1)
-        for name, one in found.items()
+        check
+        for name, trial in trials.items()
+        for check in false_proofs(name, tally, {name: {f"boundary states, {name}": trial}}, 2000)
     ]
 
 
@@ -118,22 +119,25 @@ def _power(tally: Tally) -> list[Check]:
 
 
 def _labs(tally: Tally) -> list[Check]:
-    false: dict[str, Counter[str]] = defaultdict(Counter)
+    shown: dict[str, dict[str, Trial]] = defaultdict(dict)
     proved: dict[str, Counter[str]] = defaultdict(Counter)
+    drawn: dict[str, Counter[str]] = {}
     unseen: Counter[str] = Counter()
     for name, form in lab_files.FORMATS.items():
         for fault in form.shown + form.hidden:
-            found = tally(f"separable; {name}; {fault}", functools.partial(_lab_trial, name, fault, None), 60)
+            kind, trial = f"separable; {name}; {fault}", functools.partial(_lab_trial, name, fault, None)
+            drawn[kind] = tally(kind, trial, _LAB_TRIALS)
             werner = tally(f"Werner; {name}; {fault}", functools.partial(_lab_trial, name, fault, 0.8), 20)
             for key in (name, fault):
                 proved[key] += werner
-                false[key] += found if fault in form.shown else Counter()
-            unseen += found if fault in form.hidden else Counter()
+                if fault in form.shown:
+                    shown[key][kind] = trial
+            unseen += drawn[kind] if fault in form.hidden else Counter()
     checks = []
     for what, keys in (("format", lab_files.FORMATS), ("fault", labs.FAULTS)):
-        worst = max(percent(false[key], "entangled") for key in keys if false[key])
-        checks.append(
-            Check(f"% falsely entangled where the file shows the fault, worst {what}", worst, at_most=1)
+        groups = {key: shown[key] for key in keys if shown[key]}
+        checks += false_proofs(
+            f"where the file shows the fault, worst {what}", tally, groups, _LAB_TRIALS, drawn
         )
         worst = min(percent(proved[key], "entangled") for key in keys)
         checks.append(Check(f"% of Werner files proved, worst {what}", worst, at_least=95))
