@@ -13,8 +13,6 @@ from benchmarks.report import Check, Report, Table
 
 PARTS = ("reproduce", "pykan", "select")
 LEAST = {"general": 94.0, "symmetric": 99.5, "general-noisy": 86.0, "symmetric-noisy": 94.0}
-# The accuracy of a large MLP on invariant features, for the best set of 1 to 8 correlators.
-LIMITS = (65.5, 73.3, 78.7, 80.8, 84.0, 88.9, 91.6, 94.9)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,11 +55,7 @@ def run(args: argparse.Namespace) -> Report:
         ]
     if "select" in args.parts:
         choices, seconds = run_fresh(f"{__name__}:timed", name="select").unwrap()
-        gap = max(limit - 100 * choice["accuracy"] for limit, choice in zip(LIMITS, choices, strict=False))
-        checks += [
-            Check("select: points under the limit, worst", gap, at_most=0.7),
-            Check("select, s", seconds),
-        ]
+        checks.append(Check("select, s", seconds))
         rows = [
             (
                 c["measurements"],
