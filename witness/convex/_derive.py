@@ -60,6 +60,9 @@ def derive(
     """
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
         raise ValueError(f"seed is {seed!r}, but it must be an integer from 0 to 2**31 - 1.")
+    if observables is not None:
+        observables = tuple(OBSERVABLES[index] for index in columns(observables))
+        _refuse_one_axis(observables)
     family = read_family(states, seed)
     chosen = columns(family.varying or OBSERVABLES if observables is None else observables)
     names, keys = tuple(OBSERVABLES[index] for index in chosen), jax.random.split(jax.random.key(seed))
@@ -70,7 +73,6 @@ def derive(
         tested_on = "training"
     if not len(training):
         raise ValueError("All of these states are separable, so no witness can detect any of them.")
-    _refuse_one_axis(names)
     advice = "Other observables, or more of them, may; `witness check` tells for a single state."
     # Each value alone reaches 1 and -1 on a product state with all others at 0, and so do their mixtures.
     values = training[:, chosen][abs(training[:, chosen]).sum(1) > 1 + 1e-6].astype(np.float32)
