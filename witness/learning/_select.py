@@ -15,7 +15,7 @@ from flax import nnx
 
 import jaxkan
 from witness.learning._scores import draw, score
-from witness.learning._train import default_batch, local_mesh, stream
+from witness.learning._train import Batch, default_batch, local_mesh, stream
 from witness.proofs._provable import provable
 from witness.quantum._pauli import CORRELATORS, columns
 
@@ -60,8 +60,9 @@ def classes(available: Sequence[int], sizes: Iterable[int]) -> list[Subset]:
     return list(found.values())
 
 
-def _masked(mask: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return stream(CORRELATORS, "general", 0.0, default_batch())(key, mask)
+def _masked(rows: int, mask: jax.Array, key: jax.Array) -> Batch:
+    """A batch of the general family, with the correlators outside the mask set to 0."""
+    return stream(CORRELATORS, "general", 0.0, rows)(key, mask)
 
 
 def _accuracies(
@@ -69,9 +70,10 @@ def _accuracies(
 ) -> list[float]:
     # Every model takes all nine columns with some set to 0, so that one program trains them all.
     masks = [np.isin(np.arange(9), subset).astype(np.float32) for subset in subsets]
+    batches = functools.partial(_masked, default_batch())
     results = jaxkan.fit_many(
         [jaxkan.KAN([9, *hidden, 1], grid=3, rngs=nnx.Rngs(seed))] * len(masks),
-        [jax.tree_util.Partial(_masked, mask) for mask in masks],
+        [jax.tree_util.Partial(batches, mask) for mask in masks],
         seeds=[seed] * len(masks),
         loss="binary",
         steps=steps,

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,9 +16,14 @@ from witness.learning._families import MOST_STATES, StatesLike, read_family
 from witness.quantum._pauli import OBSERVABLES, check_family, columns
 from witness.quantum._states import sample
 
+Batch = tuple[jax.Array, jax.Array]  # Values and labels.
+Width = int | tuple[int, int | Sequence[int]]  # As in `jaxkan.KAN`.
+
 
 class Recipe(NamedTuple):
-    hidden: tuple[Any, ...]
+    """A default network, and how long and how fast it is trained."""
+
+    hidden: tuple[int, ...]
     grid: int
     degree: int
     steps: int
@@ -35,19 +40,17 @@ _OWN_EPOCHS, _FEWEST_STEPS = 200, 2000
 
 
 @functools.cache
-def stream(observables: tuple[str, ...], family: str, noise: float, rows: int) -> Callable[..., Any]:
+def stream(observables: tuple[str, ...], family: str, noise: float, rows: int) -> Callable[..., Batch]:
     """A function of a key, and of a mask on the values, for `jaxkan.fit`. Cached to compile once."""
 
-    def batch(key: jax.Array, mask: Any = 1) -> tuple[jax.Array, jax.Array]:
+    def batch(key: jax.Array, mask: jax.Array | int = 1) -> Batch:
         states = sample(key, rows, family, noise)
         return states.values(observables) * mask, states.entangled
 
     return batch
 
 
-def _resampled(
-    rows: int, noise: float, values: jax.Array, entangled: jax.Array, key: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _resampled(rows: int, noise: float, values: jax.Array, entangled: jax.Array, key: jax.Array) -> Batch:
     """A batch of the user's states, with new noise each time."""
     choice_key, noise_key = jax.random.split(key)
     chosen = jax.random.randint(choice_key, (rows,), 0, len(values))
@@ -61,10 +64,11 @@ def _default_device() -> jax.Device:
 
 
 def default_batch() -> int:
+    """The states in a step. It asks for the default device, so call it outside traced functions."""
     return 512 if _default_device().platform == "cpu" else 8192
 
 
-def local_mesh() -> Any:
+def local_mesh() -> jax.sharding.Mesh | None:
     """All of this host's devices of the default device's kind, or None if it has one."""
     devices = jax.local_devices(backend=_default_device().platform)
     return jax.sharding.Mesh(np.array(devices), ("devices",)) if len(devices) > 1 else None
@@ -76,7 +80,7 @@ def train(
     family: str = "general",
     states: StatesLike | None = None,
     noise: float = 0.0,
-    widths: Sequence[Any] | None = None,
+    widths: Sequence[Width] | None = None,
     small: bool = False,
     grid: int | None = None,
     degree: int | None = None,
