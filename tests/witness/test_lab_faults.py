@@ -68,7 +68,7 @@ def test_the_ellipsoid_covers_the_means_of_projectors(pairs):
         counts = dataclasses.replace(data.counts, counts=rng.poisson(means) * 1.0)
         one = witness.Measurements.of(counts)
         tests = region.Tests((), ellipsoid=1, box=1e-6)
-        found = region.Cover(one, tests, examine(one, 0.2, 0.01), 0).at(0.2)
+        found = region.NestedRegions(one, tests, examine(one, 0.2, 0.01), 0).at(0.2)
         misses = (found.normals @ counts.rows @ (means * counts.weights) - found.limits)[32:]
         missed += np.linalg.norm(np.maximum(misses, 0) / (found.radii[32:].sum(1) + 1e-12)) > 1
     assert missed <= stats.binom.isf(0.001, runs, 0.2)

@@ -1,6 +1,7 @@
 """How many shots a proof needs, its error rate with few, and `witness plan`."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -74,6 +75,8 @@ def test_a_plan_picks_the_settings_that_suit_the_state(monkeypatch):
     monkeypatch.setattr("witness.proofs._plan._shots", lambda *_: (10, 0.8))
     assert witness.plan([1, 0, 0, 1j], visibility=0.6).settings == ("XY", "YX", "ZZ")
     assert witness.plan("phi+", visibility=0.7, settings="zz,xx").settings == ("XX", "ZZ")
+    # A target saves shots at any confidence.
+    assert witness.plan("phi+", visibility=0.8, settings="XX,ZZ", confidence=0.999999).target == "phi+"
     separable = witness.plan("phi+", visibility=0.1)
     assert (separable.goal, len(separable.settings), separable.target) == ("separable", 9, None)
     assert "would not show it" in str(witness.plan("phi+", visibility=0.45, settings="XX,ZZ"))
@@ -117,6 +120,7 @@ def test_partial_values_are_not_called_separable():
         witness.plan("phi+", settings="XX,ZI")
 
 
+@pytest.mark.slow
 def test_a_plan_reaches_the_wanted_power_and_little_more():
     plan = witness.plan(np.eye(4) / 4)  # Its power rises far more steeply than a single test's.
     assert 0.8 <= plan.power <= 0.85
@@ -132,3 +136,19 @@ def test_a_polarised_source_is_not_blamed_on_the_detectors_alone():
 @pytest.mark.parametrize("ket", ["0.707,0,0,0.707j", "0,0.6,-0.8j,0", "0.6,0,0,0.48-0.64j"])
 def test_a_target_is_printed_as_it_is_typed(ket):
     assert f"to {ket}\n" in str(witness.certify({"ZZ": 0.5}, shots=100, target=ket))
+
+
+@pytest.mark.parametrize(
+    ("rate", "verdict"), [(0, "met"), (0.004, "met"), (0.01, "MISSED"), (0.03, "MISSED")]
+)
+def test_the_suite_passes_a_rate_of_false_proofs_only_if_it_is_shown_to_be_low(rate, verdict):
+    rng = np.random.default_rng(0)
+
+    def tally(name, trial, count):
+        false = int(rng.binomial(count, rate))
+        return Counter(entangled=false, undecided=count - false)
+
+    # With 600 trials and a true rate of 0.4%, the worst of 20 groups can exceed 1% by chance.
+    groups = {str(n): {str(n): None} for n in range(20)}
+    _, bound = verdicts.false_proofs("test", tally, groups, 600)
+    assert bound.verdict == verdict and bound.value > 100 * rate

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -26,7 +26,7 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Choose the settings and shots that will prove the state that you expect entangled."""
-    expected: Any = state
+    expected: str | witness.Measurements = state
     path = Path(state)
     if path.is_file() or path.suffix[1:].isalpha():
         expected, *others = witness.read_measurements(path)

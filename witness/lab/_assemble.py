@@ -35,7 +35,7 @@ def assemble(sheet: Sheet, qubits: tuple[int, ...], flip_r: bool) -> list[Measur
     marks = decimal_marks(field.text for field in sheet.fields if not field.option)
     results = [_measurements(State(entries, sheet, marks, qubits, flip_r)) for entries in states.values()]
     notes = tuple(sheet.account(counted=any(data.counts for data in results)))
-    # What all names share at the same place tells nothing apart, but a sweep keeps its parameters.
+    # Drop the parts that all the states' names share, except for a sweep's parameters.
     shared = set.intersection(*(set(enumerate(name)) for name in states))
     shared = {(k, part) for k, part in shared if not (sheet.sweep and re.search("=|^row |^matrix ", part))}
     names = [", ".join(part for k, part in enumerate(n) if part and (k, part) not in shared) for n in states]
@@ -49,7 +49,7 @@ def _noted(data: Measurements, notes: tuple[str, ...], **details: Any) -> Measur
 
 
 def _kind(entry: Entry, setting: Setting) -> str:
-    """What the number is. Behind two angles, only its column's name can say that it is an expectation."""
+    """The kind of number in the entry. With angles, it is an expectation only if its column says so."""
     named = ("visibility", "value") if ";" in entry.setting else ("visibility",)
     valued = not setting.projector or entry.number.name.role in named
     return "outcomes" if entry.outcome else "values" if valued else "photon counts"
@@ -89,7 +89,7 @@ def _values(state: State, readout: np.ndarray) -> Measurements:
         if not kept and (abs(value - 1) > 1e-3 or not keep.any()):
             raise ValueError(f"{field.where}: II is {value:g}, but it must be 1, beside other observables.")
     state.keep(list(itertools.compress(state.entries, keep)))
-    errors = np.maximum(errors[keep], state.beside("error", shares=True)[0][0])
+    errors = np.maximum(errors[keep], state.in_measured_unit("error", shares=True)[0][0])
     shots = state.column("shots")[0]
     check_range(main.where, "the largest error", errors.max(), 0, MAX_VALUE)
     operators = product(misread(axes, readout))[keep]

@@ -26,7 +26,7 @@ class Uncertain(NamedTuple):
     error: float
 
 
-def text(cell: Any) -> str:
+def text(cell: object) -> str:
     """Any cell as text, without what a word processor or spreadsheet adds unseen."""
     if isinstance(cell, float):  # The added zero shows that 1.234 is no grouped thousand.
         return f"{cell:.0f}" if cell.is_integer() else re.sub(r"(\.\d{3})$", r"\g<1>0", str(cell))
@@ -84,7 +84,7 @@ def uncertain(cell: str, where: str, marks: set[str] | None = None) -> Uncertain
 
 
 def last_place(cell: str) -> float:
-    """The last digit's worth in scientific notation, such as 1e5 for "4.5E+06"; 0 for other notations."""
+    """One unit in the last place of scientific notation, such as 1e5 for "4.5E+06"; 0 for other notations."""
     match = re.fullmatch(r"(?i)[+-]?\d*[.,]?(\d*)e([+-]?\d+)", cell)
     return 10.0 ** min(int(match[2]) - len(match[1]), 15) if match else 0.0
 

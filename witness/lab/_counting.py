@@ -18,9 +18,13 @@ _ROUNDING = 0.021
 
 
 class _Scale(NamedTuple):
-    """What turns the file's numbers into counts, and (2, n) the seconds with their errors.
+    """How the file's numbers become counts.
 
-    Without an exposure or shots the factor is 1, and the number of events is not `known`.
+    Attributes:
+        kind: What the numbers are.
+        factor: The exposure or the shots that multiply them, or 1.
+        time: (2, n) the seconds counted, and their errors.
+        known: Whether the product is the true number of events. With no exposure or shots it is not.
     """
 
     kind: Literal["counts", "rates", "probabilities"]
@@ -55,7 +59,7 @@ def _by_detector(state: State, counts: Counts) -> Counts:
         values, own = state.four("efficiency")[:, [0, 1], (counts.signs < 0) * 1]
         exposure, errors = exposure * values.prod(1), errors + (own / values).sum(1)
     if crosstalk is not None:
-        # Scaled so, the four operators sum to the identity. The scales act as efficiencies.
+        # Scale the rows so that the four operators sum to the identity. The scales then act as efficiencies.
         scales = np.linalg.lstsq(crosstalk.T, np.ones(4))[0]
         check_range("crosstalk", "the weight of an outcome", scales.min(), 0.01, 100)
         crosstalk, exposure = scales[:, None] * crosstalk, exposure / scales[counts.outcome % 4]
@@ -78,7 +82,7 @@ def _rounding(state: State, counts: np.ndarray, scale: _Scale) -> float:
 
 
 def _together(state: State) -> bool:
-    """Whether a setting's outcomes were counted at once. Projectors are not, nor rows of unequal time."""
+    """Whether each setting's outcomes were counted at once. Single projectors or unequal times mean not."""
     times = {(e.setting, time.text) for e, time in zip(state.entries, state.fields("time"), strict=False)}
     return (state.sheet.simultaneous or bool(state.entries[0].outcome)) and len(times) == len(dict(times))
 
@@ -98,7 +102,7 @@ def _rows(state: State, readout: np.ndarray) -> tuple[Counts, _Scale]:
     small = all(re.match(r"0|[.,]|1([.,]0*)?$|.*%", field.text) for field in fields)
     named = fields[0].name.role == "probability"
     numbers, written = state.numbers(fields, whole=not (small or named))
-    (errors, _), errors_are_rates = state.beside("error", shares=named or fields[0].percent)
+    (errors, _), errors_are_rates = state.in_measured_unit("error", shares=named or fields[0].percent)
     with_errors = bool(errors.any() or written.any())
     scale = _scale(state, numbers, with_errors, named or fields[0].percent)
     counts = numbers * scale.factor
@@ -165,7 +169,7 @@ def _accidentals(state: State, scale: _Scale) -> np.ndarray:
     seconds, timed = scale.time[0], bool(state.fields("time") or state.fields("exposure"))
     rates = scale.kind == "rates"
     if stated := state.fields("accidentals"):
-        background, per_second = state.beside("accidentals", shares=scale.kind == "probabilities")
+        background, per_second = state.in_measured_unit("accidentals", shares=scale.kind == "probabilities")
         if per_second and not (rates or timed):
             raise ValueError("the accidentals are a rate, but the counts have no time: give one.")
         background = background * (seconds if per_second else scale.factor)
@@ -193,7 +197,7 @@ def _outcomes(state: State, read: Counts, scale: _Scale) -> Counts:
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for k, entry in enumerate(state.entries):
         groups[entry.label, entry.repeat].append(k)
-    rows, sources, signs = [], [], []  # For each outcome: its sums, an entry that speaks for it, its port.
+    rows, sources, signs = [], [], []  # By outcome: its sums, the entry with its setting, and its signs.
     for (label, _), members in groups.items():
         where, total = state.entries[members[0]].number.where, read.counts[members].sum()
         stated = shots[members][np.abs(total - shots[members]).argmax()]

@@ -177,17 +177,20 @@ class Counts:
         return np.abs(self.rows) @ self.counts * plain
 
     @property
-    def quantum(self) -> float:
-        """What one detected pair adds to a count. With stated errors it is variance / mean of the largest."""
+    def pair_size(self) -> float:
+        """What one detected pair adds to a count: 1, unless the counts are scaled and have stated errors.
+
+        It is then the Fano factor, variance / mean, of the largest count.
+        """
         top = np.argmax(self.counts * (self.errors > 0))
         return self.errors[top] ** 2 / self.counts[top] if self.errors[top] and self.counts[top] > 0 else 1.0
 
     @property
     def variances(self) -> np.ndarray:
         """(n,) the variance of each count less its accidentals. The added pair keeps it above 0."""
-        counted = np.maximum(self.errors**2, self.quantum * np.maximum(self.counts, 0))
-        background = self.quantum * self.accidentals * (self.accidental_errors == 0)
-        return counted + background + self.accidental_errors**2 + self.quantum**2
+        counted = np.maximum(self.errors**2, self.pair_size * np.maximum(self.counts, 0))
+        background = self.pair_size * self.accidentals * (self.accidental_errors == 0)
+        return counted + background + self.accidental_errors**2 + self.pair_size**2
 
     def swapped(self) -> "Counts":
         """The counts with the two outcomes of each shot exchanged."""
@@ -205,23 +208,26 @@ class Counts:
         (Zou and Donner's MOVER), and calibration errors, which the counts share, add linearly.
         Those are taken to `calibration` standard errors, or else as far as the counts.
         """
-        z, quantum = -special.ndtri(tail), self.quantum
+        z, pair = -special.ndtri(tail), self.pair_size
         size = np.abs(self.counts)
         varied = -size * np.expm1(-z * flicker), size * np.expm1(z * flicker)
         if self.shots.any():
             exact = binomial(self.estimates(), self.shots, tail)
-            return Widths(*np.hypot(exact, self._spread(*varied, 0 * size))) if flicker else exact
+            return Widths(*np.hypot(exact, self._propagate(*varied, 0 * size))) if flicker else exact
         # A stated error can be 0, or the root of a few counts, so it never undercuts the Poisson interval.
-        counted = np.maximum(quantum * np.array(_poisson(self.counts / quantum, tail)), z * self.errors)
+        counted = np.maximum(pair * np.array(_poisson(self.counts / pair, tail)), z * self.errors)
         counted_apart = (self.accidentals > 0) & (self.accidental_errors == 0)
-        background = quantum * np.array(_poisson(self.accidentals / quantum, tail)) * counted_apart
+        background = pair * np.array(_poisson(self.accidentals / pair, tail)) * counted_apart
         down, up = np.sqrt(counted**2 + background[::-1] ** 2 + np.square(varied))
         z = calibration or z
         gain = np.expm1(z * self.exposure_errors) * np.abs(self.counts - self.accidentals)
-        return self._spread(down, up, z * self.accidental_errors + gain)
+        return self._propagate(down, up, z * self.accidental_errors + gain)
 
-    def _spread(self, down: np.ndarray, up: np.ndarray, shared: np.ndarray) -> Widths:
-        """Carry the widths of the counts over to the estimates."""
+    def _propagate(self, down: np.ndarray, up: np.ndarray, shared: np.ndarray) -> Widths:
+        """Propagate the widths of the counts to the estimates.
+
+        `down` and `up` are independent, and add in quadrature. `shared` is systematic, and adds linearly.
+        """
         down, up, shared, signal = down * self.weights, up * self.weights, shared * self.weights, self.signal
         if not self.complete:
             return Widths(*(np.sqrt(self.rows @ side**2) + self.rows @ shared for side in (down, up)))

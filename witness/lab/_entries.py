@@ -11,6 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from witness.lab._cells import is_number, quoted, text
 from witness.lab._names import (
     CORRECTIONS,
@@ -26,9 +28,11 @@ from witness.lab._names import (
 
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 200_000, 1000, 5_000_000
 
-_TWOFOLD = ("time", "intensity")
-_IDLE = ("ignore", "note")
-_REPEATABLE = (None, "unknown", *_IDLE, "state", "index")
+# Roles that may name the states of a sweep, and correct their counts too.
+_SWEPT_CORRECTIONS = ("time", "intensity")
+_IGNORED = ("ignore", "note")
+# Roles that several fields of one object may share.
+_REPEATABLE = (None, "unknown", *_IGNORED, "state", "index")
 _WHY = {
     "ignore": "by --columns",
     "note": "remarks, or steps towards the values",
@@ -79,7 +83,10 @@ class Entry(NamedTuple):
 
     @property
     def repeat(self) -> str:
-        """What tells repeats of one setting apart, where they add up. They do in KwiatLab's rows of kets."""
+        """The entry's place in the file if its setting is two Bloch vectors, and otherwise empty.
+
+        KwiatLab's rows of kets may repeat a setting, and their counts then add up. This tells them apart.
+        """
         return self.number.where * (self.setting.count(" ") == 4)
 
     def take(self, role: str) -> Field | None:
@@ -106,6 +113,16 @@ class Place(NamedTuple):
 
 
 class _Inner(NamedTuple):
+    """An object, or a list of them, that lies within another.
+
+    Attributes:
+        title: Its key, where that adds to the name of a state.
+        name: What the keys above it say.
+        chosen: Whether `--columns` names one of those keys.
+        rows: Its objects.
+        listed: Whether they came in a list.
+    """
+
     title: str
     name: Name
     chosen: bool
@@ -150,7 +167,7 @@ class Sheet:
         self.omits_zeros = False  # True of dictionaries keyed by bit strings, as quantum computers return.
         self.sweep = False  # Whether the file has one state a row.
         self.simultaneous = False  # Whether the file says that two detectors on each side counted together.
-        self.crosstalk: Any = None
+        self.crosstalk: np.ndarray | None = None
         self.keys: dict[str, None] = {}  # Every name seen.
         self._seen: Counter[tuple[str, ...]] = Counter()
 
@@ -195,21 +212,21 @@ class Sheet:
             more = sum(self.add(one, below._replace(position=n * listed)) for n, one in enumerate(rows, 1))
             # Numbers under an unknown key are another state only if this object has none of its own.
             numeric = (field for field in self.fields[start:] if title and is_number(field.text))
-            stray = next((field for field in numeric if field.name.role not in _IDLE), None)
+            stray = next((field for field in numeric if field.name.role not in _IGNORED), None)
             if stray and (numbers if more else not self.columns.roles):
                 raise _unknown(dataclasses.replace(stray, source=title))
             found += more
         return found
 
     def _name(self, field: Field, wide: bool, labelled: bool, first: bool) -> str:
-        """What the field adds to its state's name. It also settles what becomes of an unknown field."""
+        """What the field adds to its state's name, if anything. An unknown field also gets its role here."""
         role, unknown = field.name.role, not field.name.known
         if unknown and suspicious(field.source) and is_number(field.text):
             raise _unknown(field)
         # A sweep's parameter may be called p or alpha. A time or an intensity may be one, and correct it too.
-        swept = role in (None, "index", *LABELS, *MEASURED, *_TWOFOLD) or (role == "note" and first)
+        swept = role in (None, "index", *LABELS, *MEASURED, *_SWEPT_CORRECTIONS) or (role == "note" and first)
         if role == "state" or (wide and swept and not any(field.name[1:3])):
-            field.used, field.name = True, field.name if role in _TWOFOLD else Name("state")
+            field.used, field.name = True, field.name if role in _SWEPT_CORRECTIONS else Name("state")
             return field.text if labelled else f"{field.source}={field.text}".removeprefix("=")
         if (unknown or role == "unknown") and self.columns.roles:
             field.name = Name("ignore")
@@ -237,7 +254,7 @@ class Sheet:
         for key, item in row.items:
             self.keys[key] = None
             own, named = self.columns.meaning(key), chosen or bool(self.columns.given(key))
-            nested = not isinstance(item, str) and isinstance(item, Mapping) and own.role not in _IDLE
+            nested = not isinstance(item, str) and isinstance(item, Mapping) and own.role not in _IGNORED
             if nested and own.role in (*LABELS, "state", "index"):
                 own = Name()  # As in {"a": {...}, "b": {...}}, it only names what it holds.
             name = own.within(outer) if own.known else outer
@@ -247,7 +264,7 @@ class Sheet:
                 self._flatten(Row(where, _items(item)), name, source, named, fields, inner)
             elif nested:
                 inner.append(_Inner(key, outer, named, [Row(where, _items(item))], False))
-            elif isinstance(item, list) and own.role not in _IDLE and (objects := _objects(item)):
+            elif isinstance(item, list) and own.role not in _IGNORED and (objects := _objects(item)):
                 title = key * (not own.known)
                 inner.append(_Inner(title, name if name.measured else outer, named, objects, True))
             else:
@@ -292,7 +309,7 @@ class Sheet:
         return True
 
     def refuse_unknown(self) -> None:
-        """An unknown column may hold a correction, or tell states apart. Constant text does neither."""
+        """Refuse unknown columns, which may hold a correction or tell states apart. Constant text passes."""
         columns = defaultdict(list)
         for field in self.fields:
             if field.name.role in ("unknown", "index") and field.text:

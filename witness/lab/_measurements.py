@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from witness.lab._counts import Counts, Widths, binomial
+from witness.quantum._measures import QuTiPObject
 from witness.quantum._pauli import OBSERVABLES, columns, to_paulis
 
 MAX_VALUE = 1e3
@@ -132,6 +134,19 @@ class Measurements:
         return Widths(*np.where(self.bare, 1 + np.abs(self.estimates), widths))
 
 
+StateLike = Measurements | Mapping[str, float] | ArrayLike | QuTiPObject
+
+
+def from_state(state: object, shots: PerObservable = None, errors: PerObservable = None) -> Measurements:
+    """The Pauli values of a dictionary or a pandas Series, or of anything that `values_of` reads."""
+    return from_values(dict(state) if _has_keys(state) else values_of(state), shots, errors)
+
+
+def _has_keys(item: object) -> TypeGuard[Mapping[str, float]]:
+    """Whether `dict` can read it. A pandas Series is no `Mapping`."""
+    return hasattr(item, "keys")
+
+
 def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerObservable) -> Measurements:
     """Pauli values by name, with shots or standard errors given once for all or by name."""
     chosen = columns(values)
@@ -145,11 +160,14 @@ def from_values(values: Mapping[str, float], shots: PerObservable, errors: PerOb
     )
 
 
-def _per_observable(what: str, given: Any, names: list[str], least: float, most: float) -> np.ndarray:
+def _per_observable(
+    what: str, given: PerObservable, names: list[str], least: float, most: float
+) -> np.ndarray:
+    """One checked number for each name, from one number or a dictionary. None gives zeros."""
     if given is None:
         return np.zeros(len(names))
-    by_name = dict.fromkeys(names, given)
-    if hasattr(given, "keys"):
+    by_name: Mapping[str, object] = dict.fromkeys(names, given)
+    if _has_keys(given):
         given = dict(given)
         by_name = {OBSERVABLES[k]: value for k, value in zip(columns(given), given.values(), strict=True)}
     result = []
@@ -165,7 +183,7 @@ def _per_observable(what: str, given: Any, names: list[str], least: float, most:
     return np.array(result)
 
 
-def values_of(state: Any) -> dict[str, float]:
+def values_of(state: object) -> dict[str, float]:
     """Pauli values by name, from a density matrix, a ket, or the 15 values in their usual order."""
     if hasattr(state, "dims"):  # A method in Qiskit; in QuTiP, those of the rows and of the columns.
         dims = state.dims() if callable(state.dims) else state.dims[0]

@@ -20,7 +20,14 @@ _PYQUIL = re.compile(r"(?i)(?:(.{0,500})(?:→|->))? ?\((-?)1(?:\.0)?[-+]0j\)\s*
 
 
 class Setting(NamedTuple):
-    """Two axes, the outcome's signs, whether the label itself gives those, and pyQuil's coefficient."""
+    """What one entry measures.
+
+    Attributes:
+        axes: The Bloch vector of each qubit's analyser.
+        signs: Which detector fired on each side, +1 or -1.
+        projector: Whether the label itself gives the signs, as "HV" does.
+        factor: The sign that pyQuil writes before an operator.
+    """
 
     axes: tuple[Axis, ...]
     signs: tuple[int, ...] = (1, 1)

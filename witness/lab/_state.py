@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ _RANGES = {
     **dict.fromkeys(("time", "exposure", "intensity"), (1e-9, 1e9)),
 }
 _WHOLE = ("shots", "accidentals", "singles1", "singles2")  # They may group thousands.
+# The corrections that may be written with a standard error, as in 0.70+-0.01.
 _UNCERTAIN = ("time", "efficiency", "intensity", "readout", "accidentals")
 
 
@@ -46,7 +46,7 @@ class State:
         self.assumptions: list[str] = []
         self.entries = []
         self.settings: list[Setting] = []
-        seen: dict[Any, Entry] = {}
+        seen: dict[object, Entry] = {}
         for entry in entries:
             label, where = entry.label, entry.number.where
             first = seen.setdefault((label, entry.outcome, entry.repeat), entry)
@@ -128,10 +128,11 @@ class State:
         self.note(f"Corrected for the {role} {', '.join(parts)}.")
         return self.numbers([dataclasses.replace(field, text=part) for part in parts]).reshape(2, 2, 2)
 
-    def beside(self, role: str, shares: bool) -> tuple[np.ndarray, bool]:
-        """A column in the unit of the measured numbers, such as their errors; and if it is per second.
+    def in_measured_unit(self, role: str, shares: bool) -> tuple[np.ndarray, bool]:
+        """A column in the unit of the measured numbers, such as their errors; and whether it is a rate.
 
-        Percentages are plain numbers only if those are `shares`. Beside counts they would be relative.
+        It may be in percent only if the measured numbers are `shares`. Beside counts, a percentage would be
+        a relative error, and is refused.
         """
         main, own = self.entries[0].number, next(iter(self.fields(role)), None)
         if own and not shares and own.percent:
@@ -144,7 +145,7 @@ class State:
         return self.column(role), (own if own and own.name.unit else main).name.per_second
 
 
-def _cells(entry: Entry) -> list[Any]:
+def _cells(entry: Entry) -> list[object]:
     """What two rows must share to be one row pasted twice."""
     others = {key: field.text for key, field in entry.scope.items() if key[0] not in ("setting", "value")}
     return [entry.number.text, others]

@@ -8,7 +8,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from witness.lab._names import PHOTONS, Columns, Name, is_label, meaning, suspic
 
 MAX_UNPACKED = 200_000_000
 
+# The roles that a line above the header may state for every row, as in "shots: 1000".
 _STATED = ("shots", "error", "time", "accidentals", "efficiency", "readout", "window", "flicker", "bit_order")
 # A mistyped first label is to be reported, not skipped as a title.
 _NEAR_LABEL = re.compile(rf"(?i)[<⟨]?([IXYZ{PHOTONS}]\W?[^\W\d]|[IXYZ]{{3,}})[>⟩]?")
@@ -36,7 +37,7 @@ class _Header(NamedTuple):
     body: int
 
 
-def lines(rows: Iterable[tuple[int, Iterable[Any]]]) -> Iterator[Line]:
+def lines(rows: Iterable[tuple[int, Iterable[object]]]) -> Iterator[Line]:
     """The numbered rows that hold anything, as text, without their empty cells on the right."""
     for count, (place, row) in enumerate(rows, 1):
         cells = [text(cell) for cell in row]

@@ -1,7 +1,7 @@
 """What to measure next when the data decides nothing. This is a guide; no verdict rests on it."""
 
 import math
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -9,17 +9,24 @@ from witness.lab._measurements import Measurements
 from witness.proofs._sdp import TRANSPOSED
 from witness.quantum._pauli import OBSERVABLES
 
-# A trace of a Bell state, so that among equally good observables the customary ones win.
+# A little of phi+ is added to break ties, so that XX, YY and ZZ win among equally good observables.
 _CUSTOMARY = np.array([{"XX": 1e-3, "YY": -1e-3, "ZZ": 1e-3}.get(name, 0.0) for name in ("II", *OBSERVABLES)])
 # Within about one standard error of the boundary, the data does not even say on which side the state lies.
-# That is this share of the widths that a proof of entanglement needs, and of those for separability.
+# A proof of entanglement needs about 3 standard errors, and one of separability about 10. These are one
+# standard error in those units.
 _NOISE_OUTSIDE, _NOISE_INSIDE = 0.3, 0.1
 
 
-def advise(
-    data: Measurements, state: np.ndarray, beyond: float, inside: float, *, faulty: bool
-) -> dict[str, Any]:
-    """The advice fields of a `Verdict`.
+class Advice(TypedDict, total=False):
+    """The fields of a `Verdict` that say what to do next."""
+
+    advice: str
+    shots_factor: float
+    next_observable: str
+
+
+def advise(data: Measurements, state: np.ndarray, beyond: float, inside: float, *, faulty: bool) -> Advice:
+    """More shots, a correction or another observable, for an undecided verdict.
 
     Args:
         data: The measurements.

@@ -10,18 +10,17 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from witness.lab._counts import Counts
-from witness.lab._measurements import Measurements, PerObservable, from_values, values_of
+from witness.lab._measurements import Measurements, PerObservable, StateLike, from_state
 from witness.lab._redundancy import examine
 from witness.proofs._advice import advise
 from witness.proofs._extent import Extent
 from witness.proofs._figures import Evidence, figures
-from witness.proofs._region import TOLERANCE, Cover, Tests
+from witness.proofs._region import TOLERANCE, NestedRegions, Tests
 from witness.proofs._sdp import BASIS, Witness, closest, verify
 from witness.proofs._verdict import Status, Verdict
-from witness.quantum._measures import as_ket, transposed
+from witness.quantum._measures import KetLike, as_ket, transposed
 from witness.quantum._pauli import OBSERVABLES
 
 INCONSISTENT = 0.15  # Real tomography lands up to about 0.1 from the nearest state.
@@ -43,11 +42,11 @@ class _Judgement(NamedTuple):
 
 
 def certify(
-    data: Any,
+    data: StateLike,
     *,
     shots: PerObservable = None,
     errors: PerObservable = None,
-    target: str | ArrayLike | None = None,
+    target: KetLike | None = None,
     exact: bool = False,
     confidence: float = 0.99,
 ) -> Verdict:
@@ -79,7 +78,7 @@ def certify(
     check_confidence(confidence)
     ket = None if target is None else as_ket(target)
     if not isinstance(data, Measurements):
-        data = from_values(dict(data) if hasattr(data, "keys") else values_of(data), shots, errors)
+        data = from_state(data, shots, errors)
     elif shots is not None or errors is not None:
         raise ValueError(
             "data is Measurements, which carry their own statistics: leave out shots and errors."
@@ -115,30 +114,34 @@ def check_confidence(confidence: float) -> None:
 
 
 def _judge(data: Measurements, confidence: float, exact: bool, target: np.ndarray | None) -> _Judgement:
-    """The verdict on one reading of the data. A proof that lacks statistics becomes a condition."""
+    """The verdict under one bit order.
+
+    Data with no statistics is judged as if it were exact. A proof then becomes "undecided", with the error
+    within which it would hold.
+    """
     if exact or not data.bare.any():
         return _decide(dataclasses.replace(data, exact=True) if exact else data, confidence, target)
     if data.lacks:
         return _Judgement(_without_exposure(data, confidence, target))
     evidence = None
     if data.bare.all():
-        supposed, which = dataclasses.replace(data, exact=True), "every value"
+        assumed_exact, which = dataclasses.replace(data, exact=True), "every value"
     else:
         verdict, evidence = _decide(data, confidence, target)
         if verdict.status != "undecided":
             return _Judgement(verdict, evidence)
-        supposed = dataclasses.replace(data, errors=data.errors + TOLERANCE * data.bare)
+        assumed_exact = dataclasses.replace(data, errors=data.errors + TOLERANCE * data.bare)
         which = "every value whose error is 0"
-    hoped = _decide(supposed, confidence, target).verdict
+    if_exact = _decide(assumed_exact, confidence, target).verdict
     level = confidence if evidence else None
     advice = "Give --shots or --error, or --exact if the state is computed and not measured or fitted."
-    if hoped.margin is None:
-        verdict = dataclasses.replace(hoped, confidence=level, advice=f"{hoped.advice} {advice}")
+    if if_exact.margin is None:
+        verdict = dataclasses.replace(if_exact, confidence=level, advice=f"{if_exact.advice} {advice}")
         return _Judgement(verdict, evidence)
-    reason = f"shots or errors are missing, so nothing is proved: {hoped.status} if {which} is right to "
-    reason += f"{hoped.margin:.3g}"
+    reason = f"shots or errors are missing, so nothing is proved: {if_exact.status} if {which} is right to "
+    reason += f"{if_exact.margin:.3g}"
     return _Judgement(
-        _verdict(data, level, "undecided", reason, advice=advice, needed_error=hoped.margin), evidence
+        _verdict(data, level, "undecided", reason, advice=advice, needed_error=if_exact.margin), evidence
     )
 
 
@@ -148,11 +151,11 @@ def _without_exposure(data: Measurements, confidence: float, target: np.ndarray 
     reason = f"the {data.lacks} {'are' if data.lacks == 'shots' else 'is'} not given, so nothing is proved"
     advice = f"Give --{data.lacks}, or --exact if the numbers are computed."
     exact = dataclasses.replace(data, exact=True)
-    point = _cover(exact, 1 - confidence, None).at(1 - confidence)
-    hopeless = closest(exact, point, separable=True, by="padding").distance < TOLERANCE
+    point = _regions(exact, 1 - confidence, None).at(1 - confidence)
+    separable_fits = closest(exact, point, separable=True, by="padding").distance < TOLERANCE
     steady = dataclasses.replace(data.counts, flicker=0.0)
     for counts, proviso in (
-        () if hopeless else ((data.counts, ""), (steady, " and the source was steady (--flicker 0)"))
+        () if separable_fits else ((data.counts, ""), (steady, " and the source was steady (--flicker 0)"))
     ):
         if enough := _least_factor(counts, data.calibration, confidence, target):
             amount = (
@@ -168,17 +171,17 @@ def _without_exposure(data: Measurements, confidence: float, target: np.ndarray 
 def _least_factor(
     counts: Counts, calibration: float, confidence: float, target: np.ndarray | None
 ) -> float | None:
-    """To two digits and within a fifth, the least multiple of these counts that proves entanglement."""
+    """The least multiple of these counts that proves entanglement, on a grid of ratio 2^(1/4); or None."""
 
     def proves(factor: float) -> bool:
         data = Measurements.of(counts.scaled(factor), calibration=calibration)
         return _decide(data, confidence, target).verdict.status == "entangled"
 
     # It is a scan, not a bisection: with many counts, a misfit that was noise becomes a fault.
-    ladder = np.array([float(f"{2 ** (k / 4) / counts.counts.max():.2g}") for k in range(100)])
-    if (coarse := next((k for k in range(4, len(ladder), 4) if proves(ladder[k])), None)) is None:
+    factors = np.array([float(f"{2 ** (k / 4) / counts.counts.max():.2g}") for k in range(100)])
+    if (coarse := next((k for k in range(4, len(factors), 4) if proves(factors[k])), None)) is None:
         return None
-    return float(next(filter(proves, ladder[coarse - 3 : coarse + 1])))
+    return float(next(filter(proves, factors[coarse - 3 : coarse + 1])))
 
 
 def _verdict(
@@ -191,17 +194,22 @@ def _verdict(
     return Verdict(status, reason + ".", level, values, missing, **details)
 
 
-def _cover(data: Measurements, level: float, target: np.ndarray | None) -> Cover:
+def _regions(data: Measurements, level: float, target: np.ndarray | None) -> NestedRegions:
     """The statistical region, around the range of estimates that the tests for faults leave."""
     tests = Tests.of(data, target)
     found = examine(data, level, tests.tail(data, level))
-    return Cover(data, tests, found, found.scatter)
+    return NestedRegions(data, tests, found, found.scatter)
 
 
 def _decide(data: Measurements, confidence: float, target: np.ndarray | None) -> _Judgement:
+    """The verdict on data that has statistics, or is exact.
+
+    The region is widened for the faults that the data shows, and for an estimate outside the states. It is
+    "entangled" if a witness is negative throughout, and "separable" if the partial transpose is positive.
+    """
     level = 1 - confidence
-    cover = _cover(data, level, target)
-    found, faults = cover.found, list(cover.found.faults)
+    regions = _regions(data, level, target)
+    found, faults = regions.found, list(regions.found.faults)
 
     def verdict(status: Status, reason: str, **details: Any) -> Verdict:
         assumed = (*data.assumptions, *found.assumptions) if status in _PROOFS else ()
@@ -217,9 +225,10 @@ def _decide(data: Measurements, confidence: float, target: np.ndarray | None) ->
         reason = f"no quantum state fits: its marginals disagree by {found.excess:.3g} beyond their noise"
         return _Judgement(verdict("inconsistent", reason, advice=_CAUSES))
 
-    # Distances are in widths, or in plain values for exact data. Up to `reach`, a state fits.
+    # A distance is a factor on the region's widths, or for exact data an error in every value. A state fits
+    # within `reach`. If a separable one fits with much to spare, the second program is not needed.
     nearest = functools.partial(closest, data, by="padding" if data.exact else "scaling")
-    statistical, reach = cover.at(level), TOLERANCE if data.exact else 1
+    statistical, reach = regions.at(level), TOLERANCE if data.exact else 1
     fit = nearest(statistical, separable=True)
     physical = nearest(statistical, separable=False).distance if fit.distance > reach / 100 else 0
     unphysical = physical > reach
@@ -236,21 +245,23 @@ def _decide(data: Measurements, confidence: float, target: np.ndarray | None) ->
         faults.append(f"{misses.capitalize()}. The verdict allows twice that. {_CAUSES}")
         error = max(error, 2 * excess, _rounding(data) * data.exact)
     elif not faults and found.flicker > found.scatter:
-        cover = dataclasses.replace(cover, flicker=found.flicker)
-        statistical = cover.at(level)
+        regions = dataclasses.replace(regions, flicker=found.flicker)
+        statistical = regions.at(level)
         fit = nearest(statistical, separable=True)
         outside = nearest(statistical, separable=False).distance if fit.distance > reach / 100 else 0
     elif not (faults or found.flicker):  # Nothing hints at a fault, so ordinary noise is not taken for one.
         outside = (outside - _ORDINARY) / (1 - _ORDINARY)
-    scale, reserve = 1 + 2 * max(outside, 0), found.reserve if faults else 0
-    cover = dataclasses.replace(cover, scale=scale, error=error, reserve=reserve)
-    region = cover.widen(statistical, level)
+    scale, fallback_flicker = 1 + 2 * max(outside, 0), found.fallback_flicker if faults else 0
+    regions = dataclasses.replace(regions, scale=scale, error=error, fallback_flicker=fallback_flicker)
+    region = regions.widen(statistical, level)
     if faults and not data.exact:
         fit = closest(data, region, separable=True, by="padding")
     witness = verify(data, fit)
 
     def judgement(status: Status, reason: str, **details: Any) -> _Judgement:
-        return _Judgement(verdict(status, reason, **details), Evidence(status, cover, level, region, witness))
+        return _Judgement(
+            verdict(status, reason, **details), Evidence(status, regions, level, region, witness)
+        )
 
     if witness and (margin := -witness.worst(region)) > TOLERANCE:
         details = _witness_details(data, witness, margin)
@@ -300,12 +311,13 @@ def _decide(data: Measurements, confidence: float, target: np.ndarray | None) ->
 
 
 def _rounding(data: Measurements) -> float:
-    """Half the last decimal place of values that were given as such."""
+    """Half a unit in the last decimal place of Pauli values, if they have at most five; otherwise 0."""
     places = (n for n in range(1, 6) if np.abs(data.estimates.round(n) - data.estimates).max() < 1e-7)
     return 0.5 * 10.0 ** -next(places, np.inf) if data.counts is None else 0.0
 
 
 def _witness_details(data: Measurements, witness: Witness, margin: float) -> dict[str, Any]:
+    """The fields of a `Verdict` that describe its witness."""
     coefficients = witness.coefficients(data)
     named = zip(("II", *OBSERVABLES), coefficients.tolist(), strict=True)
     return {

@@ -32,9 +32,11 @@ class Extent(NamedTuple):
         up, down = high - middle, middle - low
 
         def farthest(rows: np.ndarray) -> np.ndarray:
+            """The greatest value of rows @ (v - middle) within the box."""
             return np.maximum(rows * up, -rows * down).sum(-1)
 
-        # With an unknown rate, x / t - c / s = (dx - dt c / s) / t, where t is at least `trace`.
+        # With an unknown rate, a Pauli value is a ratio x / t to the trace. Its deviation from the centre c
+        # is (dx - c dt) / t, and t is at least `trace`.
         trace = state[0] - farthest(-data.inverse[0])
         if not (data.determined[0] and trace > 0):
             return cls(np.zeros(15), -np.ones(15), np.ones(15), 3**0.5, 2**0.5)
@@ -43,7 +45,7 @@ class Extent(NamedTuple):
         slopes = known[:, None] * (data.inverse[1:] - np.outer(centre, data.inverse[0])) / trace
         below, above = (np.where(known, farthest(sign * slopes), 1) for sign in (-1, 1))
 
-        # An estimate within the ellipsoid deviates by at most its core, plus its share of the radii.
+        # Within the ellipsoid, estimate j deviates by at most core_j + radii_j |u_j|, for some |u| <= 1.
         core, radii = np.maximum(up, down), np.zeros(size)
         if axes:
             chosen, faces = data.independent, slice(2 * size, 2 * size + 2 * axes)
@@ -51,6 +53,7 @@ class Extent(NamedTuple):
             radii[chosen] = region.radii[faces].sum(1).reshape(2, -1).max(0)
 
         def length(part: slice) -> float:
+            """The greatest norm of these values' deviation: the ellipsoid's bound or the box's, if less."""
             cores = np.abs(slopes[part]) @ core + ~known[part]
             rounded = np.linalg.norm(cores) + np.linalg.norm(slopes[part] * radii, 2)
             return float(min(rounded, np.linalg.norm(np.maximum(below, above)[part])))

@@ -15,8 +15,8 @@ from scipy import optimize, special
 from witness.lab._measurements import Measurements
 from witness.proofs._extent import Extent
 from witness.proofs._likelihood import most_likely
-from witness.proofs._region import TOLERANCE, Cover, Region
-from witness.proofs._sdp import BASIS, Witness, least, least_negativity
+from witness.proofs._region import TOLERANCE, NestedRegions, Region
+from witness.proofs._sdp import BASIS, Witness, least_negativity, lower_bound
 from witness.quantum import _measures as measures
 from witness.quantum._pauli import OBSERVABLES
 
@@ -53,17 +53,17 @@ class Figures(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """One reading of the data: its status, its region at the error rate `level`, and its best witness."""
+    """The status under one bit order, with its region at the error rate `level`, and its best witness."""
 
     status: str
-    cover: Cover
+    regions: NestedRegions
     level: float
     region: Region
     witness: Witness | None
 
 
 class _Ranges(NamedTuple):
-    """The least and the greatest fidelity, concurrence, negativity and CHSH value, and Pauli values."""
+    """(19,) the bounds on the fidelity, concurrence, negativity and CHSH value, then the 15 Pauli values."""
 
     low: np.ndarray
     high: np.ndarray
@@ -73,7 +73,11 @@ _PHYSICAL = _Ranges(np.append(np.zeros(4), -np.ones(15)), np.append([1, 1, 0.5, 
 
 
 def figures(data: Measurements, readings: tuple[Evidence | None, ...], target: np.ndarray | None) -> Figures:
-    """Estimates from `data`, with bounds that cover each reading of it. A reading of None bounds nothing."""
+    """Estimates from `data`, with their bounds.
+
+    `readings` has the evidence for each bit order that may be right, and the bounds cover them all. None
+    stands for data that bounds nothing.
+    """
     rho = most_likely(data)
     ket = measures.nearest_maximal(rho) if target is None else target
     values, estimates = data.values, _measured(rho, ket)
@@ -106,12 +110,16 @@ def _measured(rho: np.ndarray, ket: np.ndarray) -> np.ndarray:
 
 
 def _coefficients(operator: np.ndarray) -> np.ndarray:
+    """(16,) the Pauli coefficients Tr(P operator) / 4 of a Hermitian matrix."""
     return np.einsum("kij,ji->k", BASIS, operator).real / 4
 
 
 def _ranges(evidence: Evidence, rho: np.ndarray, ket: np.ndarray, *, nearest: bool) -> _Ranges:
-    """With no target, the fidelity's bounds cover both `ket` and the true state's own nearest one."""
-    data, region = evidence.cover.data, evidence.region
+    """The bounds over the states in the evidence's region. The estimate `rho` picks the operators to bound.
+
+    With `nearest`, the fidelity's bounds cover `ket` and the maximally entangled ket nearest the truth.
+    """
+    data, region = evidence.regions.data, evidence.region
     extent = Extent.of(data, region)
     if data.exact and data.determined.all() and extent.spread < TOLERANCE:
         shown = np.array([1, *[evidence.status == "entangled"] * 2, 1])
@@ -120,17 +128,19 @@ def _ranges(evidence: Evidence, rho: np.ndarray, ket: np.ndarray, *, nearest: bo
     if data.exact:  # The programs need an interior.
         region = region.padded(TOLERANCE)
     overlap = _coefficients(measures.projector(ket))
-    fidelity, negativity, concurrence = least(data, region, overlap), 0.0, 0.0
+    fidelity, negativity, concurrence = lower_bound(data, region, overlap), 0.0, 0.0
     if evidence.status == "entangled":
         negativity = least_negativity(data, region)
         noise = max(measures.negativity(rho) - negativity, TOLERANCE)
-        concurrence = max(2 * negativity, least(data, region, _concurrence_witness(rho, noise)))
-    low = np.append([fidelity, concurrence, negativity, least(data, region, _chsh_operator(rho))], extent.low)
-    high = np.append(_most(extent), extent.high)
+        concurrence = max(2 * negativity, lower_bound(data, region, _concurrence_witness(rho, noise)))
+    low = np.append(
+        [fidelity, concurrence, negativity, lower_bound(data, region, _chsh_operator(rho))], extent.low
+    )
+    high = np.append(_upper_bounds(extent), extent.high)
     if evidence.status == "separable":
         high[1:4] = 0, 0, min(high[3], 2)
     if not nearest:
-        high[0] = -least(data, region, -overlap)
+        high[0] = -lower_bound(data, region, -overlap)
     low = np.clip(low, *_PHYSICAL)
     return _Ranges(low, np.clip(high, low, _PHYSICAL.high))
 
@@ -159,30 +169,32 @@ def _concurrence_witness(rho: np.ndarray, noise: float) -> np.ndarray:
     return -2 * _coefficients(measures.transposed(measures.projector(kets[best]))) / sizes[best]
 
 
-def _most(extent: Extent) -> np.ndarray:
+def _upper_bounds(extent: Extent) -> np.ndarray:
     """Upper bounds on the fidelity to any maximally entangled state, concurrence, negativity and CHSH."""
     centre, spread = extent.matrix, extent.spread
     # A maximally entangled state's correlations are an orthogonal matrix, whose length is sqrt 3.
     fidelity = measures.fidelity(centre, measures.nearest_maximal(centre)) + 3**0.5 * extent.correlators / 4
-    twice = 2 * np.clip(spread - np.linalg.eigvalsh(measures.transposed(centre))[0], 0, 0.5)
+    # This bounds twice the negativity, which is the papers' own normalisation.
+    doubled = 2 * np.clip(spread - np.linalg.eigvalsh(measures.transposed(centre))[0], 0, 0.5)
     # The shortest that each qubit's Bloch vector can be.
     bloch = np.linalg.norm(np.clip(0, extent.low, extent.high)[9:].reshape(2, 3), axis=1).max()
     concurrence = min(
         fidelity,  # Verstraete and Verschelde (2002).
-        np.sqrt(2 * twice * (twice + 1)) - twice,  # Verstraete, Audenaert, Dehaene and De Moor (2001).
-        np.sqrt(max(1 - bloch**2, 0)),
-        measures.flip_spectrum(centre + spread * np.eye(4))[0],  # It grows with the matrix.
-        _most_concurrence(centre, spread),
+        np.sqrt(2 * doubled * (doubled + 1)) - doubled,  # Verstraete, Audenaert, Dehaene and De Moor (2001).
+        np.sqrt(max(1 - bloch**2, 0)),  # A pure state has C^2 + |Bloch vector|^2 = 1, and mixing lowers both.
+        measures.flip_spectrum(centre + spread * np.eye(4))[0],  # C <= l1, which grows with the matrix.
+        _concurrence_bound(centre, spread),
     )
-    twice = min(twice, concurrence)
+    doubled = min(doubled, concurrence)
     # The second is Verstraete and Wolf's (2002).
     chsh = min(measures.chsh(centre) + 2 * extent.correlators, 2 * np.sqrt(1 + concurrence**2))
-    return np.array([min(fidelity, (1 + twice) / 2), concurrence, twice / 2, chsh])
+    return np.array([min(fidelity, (1 + doubled) / 2), concurrence, doubled / 2, chsh])
 
 
-def _most_concurrence(centre: np.ndarray, spread: float) -> float:
-    """If B and (rho - B)^T_B are positive, rho has at most the concurrence of B, by Verstraete's formula.
+def _concurrence_bound(centre: np.ndarray, spread: float) -> float:
+    """An upper bound on the concurrence of every state within `spread` of `centre`, in the spectral norm.
 
+    If B and (rho - B)^T_B are positive, rho has at most the concurrence of B, by Verstraete's formula.
     B is the centre with its eigenvalues lowered, just far enough that this holds for every deviation.
     """
     values, vectors = np.linalg.eigh(centre)
@@ -198,7 +210,7 @@ def _p_value(evidence: Evidence) -> float:
         return 1.0
 
     def worst(z: float) -> float:
-        return witness.worst(evidence.cover.at(special.ndtr(-z))) + TOLERANCE
+        return witness.worst(evidence.regions.at(special.ndtr(-z))) + TOLERANCE
 
     stated, proved = -special.ndtri(evidence.level), evidence.status == "entangled"
     end = max(-special.ndtri(LEAST_P), stated) if proved else 0.0

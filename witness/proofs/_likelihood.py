@@ -7,10 +7,10 @@ import numpy as np
 from witness.lab._measurements import Measurements
 from witness.proofs._sdp import BASIS
 
-# The weight of the barrier falls by this factor at each stage.
+# The weight t of the log-det barrier falls by this factor at each stage.
 _SHRINK = 0.03
-# It starts at the number of events, and ends where it moves the state by a hundredth of a standard error. It
-# spans no more than float64 can resolve.
+# t starts at the number of events. It ends at `_LAST_BARRIER`, where it moves the state by a hundredth of a
+# standard error, or at `_SPAN` times its start, beyond which float64 cannot resolve it.
 _LAST_BARRIER, _SPAN = 1e-4, 1e-11
 # The error of a value that has none. It only has to be small.
 _NO_ERROR = 1e-4
@@ -83,6 +83,7 @@ def most_likely(data: Measurements) -> np.ndarray:
 
 
 def _terms(data: Measurements) -> _Terms:
+    """The likelihood's terms, from counts or from values."""
     if (counts := data.counts) is not None:
         if data.lacks:  # Rates and probabilities keep their ratios, as if there were many counts.
             counts = counts.scaled(_NO_ERROR**-2 / counts.counts.max())

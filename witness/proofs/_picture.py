@@ -42,12 +42,18 @@ def draw(verdicts: Sequence[Verdict], names: Sequence[str | None]) -> Figure:
     return figure
 
 
-def _limits(verdict: Verdict, name: str) -> tuple[float, float]:
-    """The most that a separable state gives, and the most that any state gives."""
+class _Limits(NamedTuple):
+    """The greatest value of a figure on the separable states, and on all states."""
+
+    separable: float
+    physical: float
+
+
+def _limits(verdict: Verdict, name: str) -> _Limits:
+    # A separable state's fidelity to a ket is at most the square of the ket's largest Schmidt coefficient.
     schmidt = np.linalg.norm(verdict.target.reshape(2, 2), 2) ** 2
-    return {"fidelity": (schmidt, 1), "concurrence": (0, 1), "negativity": (0, 0.5), "chsh": (2, 8**0.5)}[
-        name
-    ]
+    limits = {"fidelity": (schmidt, 1), "concurrence": (0, 1), "negativity": (0, 0.5), "chsh": (2, 8**0.5)}
+    return _Limits(*limits[name])
 
 
 def _title(verdict: Verdict, name: str) -> str:
@@ -112,7 +118,7 @@ def _figures(panel: SubFigure, verdict: Verdict) -> None:
         axes.set_title(f"{_title(verdict, name).partition(',')[0]}  {bounds}", loc="left", fontsize=9, pad=2)
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(labelsize=8)
-    panel.supxlabel("Shaded: separable states", fontsize=8, color="#555555")
+    panel.supxlabel("Shaded: values that a separable state can have", fontsize=8, color="#555555")
 
 
 def _matrix(panel: SubFigure, state: np.ndarray) -> None:
@@ -207,7 +213,14 @@ def _sweep(figure: Figure, verdicts: Sequence[Verdict], axis: _Axis) -> None:
         if (chosen := np.array([verdict.status == status for verdict in verdicts])).any():
             for name in FIGURES:
                 bounds = [getattr(verdict, name) for verdict in verdicts if verdict.status == status]
-                show(panels[name], bounds, chosen, colour, _MARKERS[status], _limits(verdicts[0], name)[1])
+                show(
+                    panels[name],
+                    bounds,
+                    chosen,
+                    colour,
+                    _MARKERS[status],
+                    _limits(verdicts[0], name).physical,
+                )
             label = f"{status} ({chosen.sum():,})"
             keys.append(Line2D([], [], color=colour, marker=_MARKERS[status], linestyle="", label=label))
     for name in FIGURES:

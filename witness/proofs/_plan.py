@@ -8,29 +8,34 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from witness.lab import from_counts
 from witness.lab._counts import Counts
-from witness.lab._measurements import Measurements, from_values, values_of
+from witness.lab._measurements import Measurements, StateLike, from_state
 from witness.proofs._certify import certify, check_confidence
 from witness.proofs._likelihood import most_likely
-from witness.proofs._region import TOLERANCE
+from witness.proofs._region import NEGLIGIBLE_WEIGHT, TOLERANCE
 from witness.proofs._sdp import TRANSPOSED
 from witness.proofs._verdict import Verdict
 from witness.quantum import _measures as measures
 from witness.quantum._pauli import CORRELATORS, OBSERVABLES, columns, to_density, to_paulis
 
 MAX_SHOTS = 1e10  # Beyond this the noise is within ten times the tolerance on each value.
-# Runs are drawn cheaply and ranked, and only evenly spaced ones get a verdict. Their number doubles from the
-# fewest until the power has this standard error. The most reach it even if the ranking tells nothing.
-_DRAWN, _FEWEST, _MOST, _ERROR = 12_800, 200, 1600, 0.0125
-_ROUGH, _ROUGH_ERRORS = 50, (0.05, 0.02)  # The same for the two first guesses at the shots.
-_ABOVE = 0.025  # The search stops at a power that exceeds the wanted one by no more than this.
-_TRIES = 12
+# To draw a run is cheap and to judge it is not. So many are drawn and ranked, and evenly spaced ones are
+# judged. Their number doubles until the power has the standard error `_POWER_ERROR`, which `_MOST_RUNS`
+# reach at any power even if the ranking tells nothing: sqrt(1/4 / 1600) = 0.0125.
+_DRAWN, _FEWEST_RUNS, _MOST_RUNS, _POWER_ERROR = 12_800, 200, 1600, 0.0125
+# The fewest runs, and the standard errors, of the two rough rounds that come first.
+_ROUGH_RUNS, _ROUGH_ERRORS = 50, (0.05, 0.02)
+# The search stops at a power that exceeds the wanted one by no more than two standard errors.
+_EXCESS = 2 * _POWER_ERROR
+_MOST_TRIES = 12
+# The range of `_Guess.z`. A pure Bell state has no noise, and its infinite z would stall the search.
+_Z_RANGE = 1, 10
 
 Goal = Literal["entangled", "separable"]
 
@@ -71,8 +76,26 @@ class Plan:
         )
 
 
+class _Guess(NamedTuple):
+    """A design's need for shots, in the normal approximation.
+
+    Attributes:
+        threshold: The shots at which counts with no noise just reach the goal, or infinity.
+        z: The standard errors between the expected state and the boundary, at those shots.
+        witness: (16,) the Pauli coefficients of the witness that decides, if the goal is "entangled".
+    """
+
+    threshold: float
+    z: float = 1.0
+    witness: np.ndarray | None = None
+
+    def shots(self, power: float) -> float:
+        """Solve power = Phi(z sqrt(shots / threshold) - z), the power of a one-sided z-test."""
+        return float(self.threshold * (1 + special.ndtri(power) / self.z) ** 2)
+
+
 class _Design(NamedTuple):
-    """Settings and a target, with the probability of each outcome as its counts."""
+    """Settings and a target. `expected` holds the probability of each outcome in place of its count."""
 
     settings: tuple[str, ...]
     target: str | None
@@ -86,20 +109,40 @@ class _Design(NamedTuple):
         target = None if ket is None else measures.ket_text(ket)
         return cls(settings, target, dataclasses.replace(counts, counts=shares))
 
+    @property
+    def inversion(self) -> np.ndarray:
+        """(16, outcomes) linear inversion, from the outcomes' probabilities to the trace and Pauli values."""
+        return np.linalg.pinv(self.expected.projectors)
+
     def verdict(self, counts: np.ndarray, confidence: float) -> Verdict:
         data = Measurements.of(dataclasses.replace(self.expected, counts=counts))
         return certify(data, target=self.target, confidence=confidence)
 
     def threshold(self, goal: Goal, confidence: float) -> float:
-        """Within 5%, the shots at which counts with no noise reach the goal; or infinity."""
+        """The shots at which counts with no noise reach the goal, to 5%; or infinity."""
         shots = 1.0
         for step in (4, 2, 2**0.5, 2**0.25, 2**0.125):
             while self.verdict(shots * step * self.expected.counts, confidence).status != goal:
                 if (shots := shots * step) > MAX_SHOTS:
                     return math.inf
-        return shots * 2**0.0625
+        return shots * 2**0.0625  # The middle of the last step.
 
-    def ranked(self, shots: int, witness: dict[str, float] | None) -> np.ndarray:
+    def guess(self, goal: Goal, confidence: float) -> _Guess:
+        """The threshold, and the z-score there of the linear statistic that decides the verdict."""
+        if math.isinf(threshold := self.threshold(goal, confidence)):
+            return _Guess(threshold)
+        shares, witness = self.expected.counts, None
+        if named := self.verdict(1.5 * threshold * shares, confidence).coefficients:
+            statistic = witness = np.array([named.get(name, 0) for name in ("II", *OBSERVABLES)])
+        else:  # To first order, the partial transpose's least eigenvalue is that of a fixed eigenvector.
+            vector = np.linalg.eigh(np.tensordot(self.inversion @ shares, TRANSPOSED, 1))[1][:, 0]
+            statistic = (vector.conj() @ TRANSPOSED @ vector).real
+        weights = statistic @ self.inversion
+        means = (weights * shares).reshape(-1, 4).sum(1)
+        variance = max(weights**2 @ shares - means @ means, 1e-30) / threshold  # Each setting is multinomial.
+        return _Guess(threshold, float(np.clip(abs(means.sum()) / variance**0.5, *_Z_RANGE)), witness)
+
+    def ranked(self, shots: int, witness: np.ndarray | None) -> np.ndarray:
         """(runs, outcomes) simulated counts, in the order of the witness's value.
 
         With no witness, the order is that of the least eigenvalue of the partial transpose.
@@ -108,15 +151,16 @@ class _Design(NamedTuple):
         rng = np.random.default_rng(shots)
         drawn = rng.multinomial(shots, shares / shares.sum(1, keepdims=True), (_DRAWN, len(shares)))
         counts = drawn.reshape(_DRAWN, -1).astype(float)
-        values = counts @ np.linalg.pinv(self.expected.projectors).T
-        if witness:
-            return counts[np.argsort(values @ [witness.get(name, 0) for name in ("II", *OBSERVABLES)])]
+        values = counts @ self.inversion.T
+        if witness is not None:
+            return counts[np.argsort(values @ witness)]
         return counts[np.argsort(np.linalg.eigvalsh(np.tensordot(values, TRANSPOSED, 1))[:, 0])]
 
     def power(self, goal: Goal, confidence: float, ranked: np.ndarray, runs: int, error: float) -> float:
         """The share of the runs that reach the goal, from at least `runs` of them, to this standard error.
 
-        This is systematic sampling. Its variance is estimated from the differences between neighbours.
+        This is systematic sampling, with the successive-difference estimate of its variance:
+        sum (y[k + 1] - y[k])^2 / (2 runs^2).
         """
 
         @functools.cache
@@ -127,13 +171,13 @@ class _Design(NamedTuple):
         while True:
             stride = _DRAWN // runs
             reached = np.array([reaches(index) for index in range(first % stride, _DRAWN, stride)])
-            if runs >= _MOST or math.sqrt(np.diff(reached).sum() / 2) / runs <= error:
+            if runs >= _MOST_RUNS or math.sqrt(np.diff(reached).sum() / 2) / runs <= error:
                 return float(reached.mean())
             runs *= 2
 
 
 def plan(
-    state: Any,
+    state: str | StateLike,
     *,
     visibility: float = 1.0,
     power: float = 0.8,
@@ -182,16 +226,16 @@ def plan(
     goal: Goal = "entangled" if smallest < 0 else "separable"
     designs = [_Design.of(rho, allowed, None)]
     if goal == "entangled":
-        designs += [_Design.of(rho, allowed if settings else used, ket) for used, ket in _aimed(rho, allowed)]
-    thresholds = [design.threshold(goal, confidence) for design in designs]
-    # A proof needs about this many standard errors, and the power asks for more on top of them.
-    needs = [-special.ndtri(1 - confidence) + 2.5 * (design.target is None) for design in designs]
-    starts = [
-        shots * (1 + special.ndtri(power) / max(z, 1)) ** 2
-        for shots, z in zip(thresholds, needs, strict=True)
-    ]
-    best = int(np.argmin([shots * len(one.settings) for shots, one in zip(starts, designs, strict=True)]))
-    if math.isinf(starts[best]):
+        designs += [
+            _Design.of(rho, allowed if settings else used, ket)
+            for used, ket in _targeted_settings(rho, allowed)
+        ]
+    distinct = {(one.settings, one.target): one for one in designs}.values()
+    design, guess = min(
+        ((one, one.guess(goal, confidence)) for one in distinct),
+        key=lambda pair: len(pair[0].settings) * pair[1].shots(power),
+    )
+    if math.isinf(guess.threshold):
         reason = (
             f"The state is {goal}, but {' '.join(allowed)} would not show it"
             if not given.missing
@@ -200,8 +244,7 @@ def plan(
         more = len(allowed) < len(CORRELATORS)
         reason += f", even in {MAX_SHOTS:,.0f} shots each." + " Use more settings, or others." * more
         return Plan(None, reason, confidence=confidence)
-    design = designs[best]
-    shots, reached = _shots(design, goal, confidence, power, starts[best], max(needs[best], 1))
+    shots, reached = _shots(design, guess, goal, confidence, power)
     source = "as expected" if given.confidence is None else "exactly as the earlier run estimates"
     share = f"{reached:.0%}" if reached < 0.995 else "over 99%"
     reason = (
@@ -214,7 +257,11 @@ def plan(
 
 
 def _obstacle(given: Verdict, smallest: float, visibility: float) -> str | None:
-    """Why there is no plan, from the verdict on the input and the expected partial transpose's eigenvalue."""
+    """Why there can be no plan, or None.
+
+    `given` is the verdict on the input. `smallest` is the least eigenvalue of the expected state's partial
+    transpose.
+    """
     entangled = smallest < -TOLERANCE
     if given.missing and not entangled:
         return (
@@ -235,12 +282,12 @@ def _obstacle(given: Verdict, smallest: float, visibility: float) -> str | None:
     return None
 
 
-def _expected(state: Any) -> tuple[np.ndarray, Verdict]:
+def _expected(state: str | StateLike) -> tuple[np.ndarray, Verdict]:
     """The density matrix, and the verdict on the input itself."""
     if isinstance(state, str) or (isinstance(state, list | tuple | np.ndarray) and np.shape(state) == (4,)):
         state = measures.as_ket(state, "state")
     if not isinstance(state, Measurements):
-        state = from_values(dict(state) if hasattr(state, "keys") else values_of(state), None, None)
+        state = from_state(state)
     if (verdict := certify(state)).status == "inconsistent":
         raise ValueError(f"state is no quantum state: {verdict.reason} {verdict.advice}")
     rho = most_likely(state)
@@ -250,8 +297,12 @@ def _expected(state: Any) -> tuple[np.ndarray, Verdict]:
     return (vectors * values / values.sum()) @ vectors.conj().T, verdict
 
 
-def _aimed(rho: np.ndarray, allowed: tuple[str, ...]) -> list[tuple[tuple[str, ...], np.ndarray]]:
-    """Promising settings with their targets: the best two, the best three, and all that the nearest needs."""
+def _targeted_settings(rho: np.ndarray, allowed: tuple[str, ...]) -> list[tuple[tuple[str, ...], np.ndarray]]:
+    """Candidate pairs of settings and a target ket.
+
+    They are the three Pauli settings with the largest sum of correlations, the best two, and all that the
+    nearest maximally entangled state needs. A sum of at most 1 proves nothing, and is left out.
+    """
     names, measured = np.reshape(CORRELATORS, (3, 3)), measures.correlations(rho)
     measured = measured * np.isin(names, allowed)
     nearest = measures.nearest_maximal(rho)
@@ -263,34 +314,36 @@ def _aimed(rho: np.ndarray, allowed: tuple[str, ...]) -> list[tuple[tuple[str, .
         whole, part = max(kept, key=lambda pair: round(np.sum(pair[1] * measured), 6))
         if np.sum(part * measured) > 1:
             found.append((part != 0, measures.nearest_maximal(to_density(np.append(whole, np.zeros(6))))))
-    found.append((np.abs(weights) > 0.003, nearest))  # Last, so that a tie goes to a plainer target.
+    found.append(
+        (np.abs(weights) > NEGLIGIBLE_WEIGHT, nearest)
+    )  # Last, so that a tie goes to a plainer target.
     chosen = [(tuple(name for name in names[used].tolist() if name in allowed), ket) for used, ket in found]
     return [(settings, ket) for settings, ket in chosen if settings]
 
 
-def _shots(
-    design: _Design, goal: Goal, confidence: float, power: float, start: float, z: float
-) -> tuple[int, float]:
+def _shots(design: _Design, guess: _Guess, goal: Goal, confidence: float, power: float) -> tuple[int, float]:
     """The fewest shots tried that reach the power, and the power there. If none does, the best tried."""
-    witness = design.verdict(1.5 * start * design.expected.counts, confidence).coefficients
-    aim = power + min(_ABOVE, 1 - power) / 2
+    aim = power + min(_EXCESS, 1 - power) / 2
 
     def simulate(shots: int, runs: int, error: float) -> float:
-        return design.power(goal, confidence, design.ranked(shots, witness), runs, error)
+        return design.power(goal, confidence, design.ranked(shots, guess.witness), runs, error)
 
     def score(share: float) -> float:
-        """The power is about Phi(c sqrt(shots) - z) for some c, so this is in proportion to sqrt(shots)."""
-        return z + special.ndtri(np.clip(share, 0.2, 0.997))
+        """z + Phi^-1(share), which `_Guess.shots` takes to be in proportion to sqrt(shots).
 
-    shots, tried = math.ceil(start), dict[int, float]()
+        A share is clipped so that this stays positive and finite.
+        """
+        return guess.z + special.ndtri(np.clip(share, 0.2, 0.997))
+
+    shots, tried = math.ceil(guess.shots(power)), dict[int, float]()
     for error in _ROUGH_ERRORS:
-        shots = math.ceil(shots * (score(aim) / score(simulate(shots, _ROUGH, error))) ** 2)
-    for _ in range(_TRIES):
+        shots = math.ceil(shots * (score(aim) / score(simulate(shots, _ROUGH_RUNS, error))) ** 2)
+    for _ in range(_MOST_TRIES):
         # A power near 1 needs more runs, for its few failures to be seen.
-        tried[shots] = reached = simulate(shots, _FEWEST * (1 if power < 0.96 else 4), _ERROR)
+        tried[shots] = reached = simulate(shots, _FEWEST_RUNS * (1 if power < 0.96 else 4), _POWER_ERROR)
         low = max((n for n in tried if tried[n] < power), default=0)
         high = min((n for n in tried if tried[n] >= power), default=math.inf)
-        if 0 <= reached - power <= _ABOVE or high <= max(low + 1, 1.005 * low):
+        if 0 <= reached - power <= _EXCESS or high <= max(low + 1, 1.005 * low):
             break
         root = math.sqrt(shots) * score(aim) / score(reached)
         if low in tried and high in tried:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from witness.quantum._pauli import CORRELATORS, OBSERVABLES, columns
 
 _LIMIT = 1 + 3e-6  # The tolerance of `certify`, on each of three singular values.
-_STEP = 0.3
-_ITERATIONS = 500
+_STEP = 0.3  # The threshold on the singular values. It affects only the speed of convergence.
+_ITERATIONS = 500  # A state that is still unsettled then counts as not proved.
 
 
 def provable(correlators: ArrayLike, observables: str | Iterable[str] = CORRELATORS) -> np.ndarray:
@@ -44,8 +44,8 @@ def provable(correlators: ArrayLike, observables: str | Iterable[str] = CORRELAT
     known = values.reshape(-1, 3, 3) * mask
     proved = np.zeros(len(known), bool)
 
-    # Douglas-Rachford splitting for the least trace norm. Each step bounds it from both sides, so most
-    # states leave after a few.
+    # Minimise the trace norm over the unmeasured entries, by Douglas-Rachford splitting. `completion` bounds
+    # the minimum from above, and the witness `dual` from below, so most states are settled in a few steps.
     active = np.flatnonzero(_singular_values(known).sum(0) > _LIMIT)
     known = known[active]
     point, dual = known, np.zeros_like(known)

@@ -26,7 +26,9 @@ _BELL_SHARES = (0.125,) * 4
 _TARGET_SHARES = (0.85, 0.03)  # For the lower and the upper bound on the fidelity.
 # Hoeffding's comparison with the binomial holds in the tails only.
 _LARGEST_TAIL = 0.25
-# The fractions of the ellipsoid's radius at which intervals are computed.
+# A target that was typed to three decimals has weights that are off by up to this. Smaller ones count as 0.
+NEGLIGIBLE_WEIGHT = 0.003
+# The fractions of the ellipsoid's radius at which `_Envelope` evaluates the exact intervals.
 _RADII = np.array([1 / 16, 1 / 4, 1 / 2, 3 / 4, 1])
 _ALIGNED = aligned_correlations().reshape(6, 4, 3, 3)
 
@@ -34,7 +36,8 @@ _ALIGNED = aligned_correlations().reshape(6, 4, 3, 3)
 class Region(NamedTuple):
     """The expectations v (m,) with normals @ v <= offsets + widths + radii @ u, for some |u| <= 1.
 
-    The first 2m faces are the box, from above and then from below. The ellipsoid's follow, likewise.
+    Each row is a face. The first 2m are the box, from above and then from below. The ellipsoid's follow
+    likewise, and then the cuts. `offsets` come from the estimates, and `widths` and `radii` from their noise.
     """
 
     normals: np.ndarray
@@ -64,44 +67,59 @@ class Region(NamedTuple):
         widths, radii = np.maximum(self.widths, other.widths), np.maximum(self.radii, other.radii)
         return self._replace(widths=widths, radii=radii)
 
-    def most(self, weights: np.ndarray, faces: np.ndarray) -> float:
-        """An upper bound on weights @ v. It adds up the faces with any multipliers, and boxes in the rest."""
+    def upper_bound(self, weights: np.ndarray, faces: np.ndarray) -> float:
+        """An upper bound on weights @ v within the region, by weak duality.
+
+        For any multipliers y = `faces` >= 0, y @ normals @ v <= y @ limits + |y @ radii|. The box bounds what
+        is left, (weights - y @ normals) @ v. So a poor y loosens the bound, and never breaks it.
+        """
         faces = np.maximum(faces, 0)
         rest, (low, high) = weights - faces @ self.normals, self.box
         boxed = np.maximum(rest * low, rest * high).sum()
         return float(faces @ self.limits + np.linalg.norm(faces @ self.radii) + boxed)
 
 
-class _Lines(NamedTuple):
-    """(m,) lines shared + core + slope z that lie above each interval's width at z standard errors.
+class _Envelope(NamedTuple):
+    """A linear bound on each exact interval: width(z) <= systematic + intercept + slope z.
 
-    Each estimate is a quantile of a standard normal z_j, and the truth lies within its exact interval at
-    |z_j|. For independent estimates sum z_j^2 is chi-square, which gives an ellipsoid (Scheffe's method).
-    The core is the continuity correction, and `shared` is what calibrations add.
+    Here width(z) is that of the interval whose sides each fail with probability Phi(-z). Each estimate's
+    error maps to a standard normal z_j, and the truth lies within width(|z_j|). For independent estimates,
+    sum z_j^2 is chi-square. The lines turn that ball into an ellipsoid (Scheffe's method).
+
+    Attributes:
+        systematic: (m,) what calibration errors add. The estimates share them, so they add linearly.
+        intercept: The width at z = 0, which is the continuity correction.
+        slope: The steepest chord from z = 0, which is the standard error if there are many counts.
     """
 
-    shared: np.ndarray
-    core: Widths
+    systematic: np.ndarray
+    intercept: Widths
     slope: Widths
 
     @classmethod
-    def of(cls, data: Measurements, flicker: float, radius: float, calibration: float) -> "_Lines":
+    def of(cls, data: Measurements, flicker: float, radius: float, calibration: float) -> "_Envelope":
         """The lines up to z = `radius`, with calibrations taken to `calibration` standard errors."""
-        core = data.widths(0.5, flicker)
+        intercept = data.widths(0.5, flicker)
         steps = radius * _RADII
-        start, *rims = (np.array(data.widths(special.ndtr(-z), flicker, calibration)) for z in (0, *steps))
-        slopes = (np.array(rims) - start) / steps[:, None, None]
-        return cls(np.max(start - core, 0), core, Widths(*slopes.max(0)))
+        start, *outer = (np.array(data.widths(special.ndtr(-z), flicker, calibration)) for z in (0, *steps))
+        slopes = (np.array(outer) - start) / steps[:, None, None]
+        return cls(np.max(start - intercept, 0), intercept, Widths(*slopes.max(0)))
 
 
 class Cut(NamedTuple):
-    """An upper bound on normal @ v. If `pooled`, that is a multiple of a mean over all its shots."""
+    """A one-sided test along a fixed witness, which bounds normal @ v from above.
+
+    Attributes:
+        normal: (m,) the witness's weights on the estimates.
+        share: Its share of the error rate.
+        pooled: Whether normal @ v is a multiple of one mean over all its shots, and so has a binomial test.
+    """
 
     normal: np.ndarray
     share: float
     pooled: bool
 
-    def width(self, data: Measurements, level: float, flicker: float, lines: _Lines) -> float:
+    def width(self, data: Measurements, level: float, flicker: float, envelope: _Envelope) -> float:
         """How far normal @ v can exceed its estimate.
 
         A sum of independent shots has lighter tails than the binomial of the same mean (Hoeffding, 1956), so
@@ -115,9 +133,11 @@ class Cut(NamedTuple):
             counted = sizes.sum() * binomial(mean, data.shots[sizes > 0].sum(), tail).up
             noise = max(counted, z * np.linalg.norm(sizes * data.errors))
         else:
-            core, slope = (np.linalg.norm(sizes * np.maximum(*sides)) for sides in (lines.core, lines.slope))
-            noise = core + z * slope
-        return float(noise + sizes @ lines.shared)
+            intercept, slope = (
+                np.linalg.norm(sizes * np.maximum(*sides)) for sides in (envelope.intercept, envelope.slope)
+            )
+            noise = intercept + z * slope
+        return float(noise + sizes @ envelope.systematic)
 
 
 class Tests(NamedTuple):
@@ -151,8 +171,8 @@ class Tests(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Cover:
-    """The region at any error rate, with what is allowed for faults.
+class NestedRegions:
+    """The confidence regions of one data set at every error rate, widened for its faults.
 
     Attributes:
         data: The measurements.
@@ -161,7 +181,7 @@ class Cover:
         flicker: The source's relative variation from count to count.
         scale: The factor on the statistical widths.
         error: A further error in every value.
-        reserve: A flicker that the region covers too, though not on top of `scale` and `error`.
+        fallback_flicker: The region also holds the one for this flicker, without `scale` and `error`.
     """
 
     data: Measurements
@@ -170,7 +190,7 @@ class Cover:
     flicker: float
     scale: float = 1.0
     error: float = 0.0
-    reserve: float = 0.0
+    fallback_flicker: float = 0.0
 
     def at(self, level: float) -> Region:
         """The region that misses the truth with probability `level` at most."""
@@ -179,14 +199,15 @@ class Cover:
     def widen(self, statistical: Region, level: float) -> Region:
         """Add the allowances for faults to the region of the statistics alone."""
         region = statistical.scaled(self.scale).padded(self.error)
-        if not self.reserve:
+        if not self.fallback_flicker:
             return region
         # A witness on projectors has at least four terms, whose widths a box adds linearly and whose
         # flicker adds in quadrature. So half of it in each side of the box covers the whole.
-        boxed = self.reserve / (1 if self.data.normalised else 2)
-        return region.joined(self._statistical(level, self.reserve, boxed))
+        boxed = self.fallback_flicker / (1 if self.data.normalised else 2)
+        return region.joined(self._statistical(level, self.fallback_flicker, boxed))
 
     def _statistical(self, level: float, flicker: float, boxed: float) -> Region:
+        """The region of the noise alone. The box allows for the flicker `boxed`, the rest for `flicker`."""
         data, tests = self.data, self.tests
         tail, identity = tests.tail(data, level), np.eye(len(data.estimates))
         box = data.widths(tail, boxed)
@@ -195,14 +216,20 @@ class Cover:
         if tests.ellipsoid:
             chosen, z = data.independent, -special.ndtri(tail)
             radius = np.sqrt(special.chdtri(len(chosen), tests.ellipsoid * level))
-            lines = _Lines.of(data, flicker, radius, z)
+            envelope = _Envelope.of(data, flicker, radius, z)
             normals += [identity[chosen], -identity[chosen], *(cut.normal[None] for cut in tests.cuts)]
-            widths += [(side + lines.shared)[chosen] for side in (lines.core.up, lines.core.down)]
-            axes = [radius * np.diag(side[chosen]) for side in (lines.slope.up, lines.slope.down)]
-            # A cut has no slack for a flicker that nothing bounds, so it allows for the most that is likely.
-            if self.found.scatter < flicker < self.found.reserve:
-                flicker, lines = self.found.reserve, _Lines.of(data, self.found.reserve, radius, z)
-            widths += [np.array([cut.width(data, level, flicker, lines) for cut in tests.cuts])]
+            widths += [
+                (side + envelope.systematic)[chosen]
+                for side in (envelope.intercept.up, envelope.intercept.down)
+            ]
+            axes = [radius * np.diag(side[chosen]) for side in (envelope.slope.up, envelope.slope.down)]
+            # Unlike the box, a cut is tight. Where the data cannot measure flicker, it takes the fallback.
+            if self.found.scatter < flicker < self.found.fallback_flicker:
+                flicker, envelope = (
+                    self.found.fallback_flicker,
+                    _Envelope.of(data, self.found.fallback_flicker, radius, z),
+                )
+            widths += [np.array([cut.width(data, level, flicker, envelope) for cut in tests.cuts])]
             radii = np.pad(np.concatenate(axes), ((2 * len(identity), len(tests.cuts)), (0, 0)))
         faces, width = np.concatenate(normals), np.concatenate(widths)
         if not data.exact:
@@ -210,14 +237,18 @@ class Cover:
             floor = max(1e-3 * min(np.max(box), 1), TOLERANCE)
             width = np.maximum(width, floor - radii.sum(1))
         offsets = np.maximum(faces * self.found.low, faces * self.found.high).sum(1)
-        if tests.cuts and self.found.doubts is not None:  # Only the cuts are sharp enough for these to tell.
+        if tests.cuts and self.found.undetected is not None:
+            # Only the cuts are tight enough for an undetected imbalance of the detectors to matter.
             cuts = slice(-len(tests.cuts), None)
-            width[cuts] += np.max(self.found.doubts @ faces[cuts].T, 0) - offsets[cuts]
+            width[cuts] += np.max(self.found.undetected @ faces[cuts].T, 0) - offsets[cuts]
         return Region(faces, offsets, width, radii)
 
 
 def _cut(data: Measurements, normal: np.ndarray, share: float) -> Cut:
-    """Terms of equal weight, whose shots are equal to within counting noise, pool their shots."""
+    """The cut along `normal`. It is pooled if its terms have equal weights and nearly equal shots.
+
+    Poisson totals have a variance equal to their mean, so shots within twice that noise count as equal.
+    """
     used = normal != 0
     sizes, shots = np.abs(normal[used]), data.shots[used]
     # A target that was typed to three decimals leaves the weights that far apart.
@@ -227,7 +258,10 @@ def _cut(data: Measurements, normal: np.ndarray, share: float) -> Cut:
 
 
 def _weights(data: Measurements, matrix: np.ndarray) -> np.ndarray:
-    """(m,) the weights on independent estimates that come closest to the correlations (3, 3), at most 1."""
+    """(m,) the least-squares weights on the independent estimates for the correlations (3, 3).
+
+    The largest is scaled to 1. All are 0 if the settings measure none of those correlations.
+    """
     # The witness is sum T_ij ij - II. Where the rate is unknown, the identity has to be measured too.
     wanted = np.concatenate([[-1], matrix.ravel(), np.zeros(6)])
     columns = slice(1, 10) if data.normalised else slice(None)
@@ -236,11 +270,14 @@ def _weights(data: Measurements, matrix: np.ndarray) -> np.ndarray:
         data.operators[data.independent, columns], rtol=1e-3
     )
     weights /= max(np.abs(weights).max(), 0.01)
-    return np.where(np.abs(weights) > 0.003, weights, 0)
+    return np.where(np.abs(weights) > NEGLIGIBLE_WEIGHT, weights, 0)
 
 
 def _bell_correlations(data: Measurements) -> np.ndarray:
-    """(4, 3, 3) the correlations of four Bell states, with the axes paired as the settings pair them best."""
+    """(4, 3, 3) the correlations of the four Bell states, in the local axes that the settings cover best.
+
+    For the settings XY, YX and ZZ, these are the four maximally entangled states that those determine.
+    """
     operators = data.operators[data.independent]
     measured = np.diag(np.linalg.pinv(operators, rtol=1e-3) @ operators)[1:10].reshape(3, 3)
     # A pairing replaces XX, YY, ZZ only if it has a whole further correlator, or most of one.

@@ -28,28 +28,31 @@ def _packed(basis: np.ndarray) -> np.ndarray:
 
 
 _POSITIVE, _TRANSPOSE_POSITIVE = _packed(BASIS), _packed(TRANSPOSED)
-# The variables are the 16 Pauli values, a number d, a multiple of the identity, and the ellipsoid's u.
+# The programs' variables, in order: the trace and the 15 Pauli values; the widening d; the multiple of the
+# identity that is added to the partial transpose; and the point u of the ellipsoid's unit ball.
 _D, _SHIFT, _U = 16, 17, 18
+
+_Cones = Literal["physical", "separable", "shifted"]
 
 
 class Fit(NamedTuple):
-    """A program's solution.
+    """A program's primal solution, and its Lagrange multipliers.
 
     Attributes:
-        distance: The least widening.
+        distance: The least widening d of the region.
         state: (16,) the trace and Pauli values of a state that then fits.
         faces: The multipliers of the region's faces.
         weights: (m,) those faces' sum, on the measured operators.
-        remainder: (4, 4) the multiplier of the state's positivity.
-        detector: (16,) the Pauli coefficients of the multiplier of the partial transpose's, transposed.
+        state_multiplier: (4, 4) the multiplier P of the constraint rho >= 0.
+        transpose_multiplier: (16,) the Pauli coefficients of Z^T_B, for the multiplier Z of rho^T_B >= 0.
     """
 
     distance: float
     state: np.ndarray
     faces: np.ndarray
     weights: np.ndarray
-    remainder: np.ndarray
-    detector: np.ndarray
+    state_multiplier: np.ndarray
+    transpose_multiplier: np.ndarray
 
 
 class Witness(NamedTuple):
@@ -61,7 +64,7 @@ class Witness(NamedTuple):
 
     def worst(self, region: Region) -> float:
         """An upper bound on the expectation of W within the region."""
-        return self.offset + region.most(self.weights, self.faces)
+        return self.offset + region.upper_bound(self.weights, self.faces)
 
     def coefficients(self, data: Measurements) -> np.ndarray:
         """(16,) coefficients of W on the identity and the Paulis."""
@@ -70,7 +73,8 @@ class Witness(NamedTuple):
 
 def closest(data: Measurements, region: Region, *, separable: bool, by: Literal["scaling", "padding"]) -> Fit:
     """The least factor on the region's widths, or the least error in every value, at which a state fits."""
-    cost, cones = np.eye(_U)[_D], "separable" if separable else "physical"
+    cones: _Cones = "separable" if separable else "physical"
+    cost = np.eye(_U)[_D]
     if by == "padding":
         fit = _solve(data, region, cost, np.abs(region.normals).sum(1), region.limits, (1, 0), cones)
     else:
@@ -85,33 +89,35 @@ def closest(data: Measurements, region: Region, *, separable: bool, by: Literal[
     return fit
 
 
-def least(data: Measurements, region: Region, operator: np.ndarray) -> float:
+def lower_bound(data: Measurements, region: Region, operator: np.ndarray) -> float:
     """A lower bound on the expectation of `operator`, (16,) Pauli coefficients, over the region's states."""
-    return _confirmed(data, region, operator, _within(data, region, np.append(operator, [0, 0]), "physical"))
+    return _dual_bound(
+        data, region, operator, _minimise(data, region, np.append(operator, [0, 0]), "physical")
+    )
 
 
 def least_negativity(data: Measurements, region: Region) -> float:
     """A lower bound on the negativity: the least t for which a state's partial transpose is above -t."""
-    fit = _within(data, region, np.eye(_U)[_SHIFT], "shifted")
-    if not np.isfinite(fit.detector).all():
+    fit = _minimise(data, region, np.eye(_U)[_SHIFT], "shifted")
+    if not np.isfinite(fit.transpose_multiplier).all():
         return 0.0
     # For any Z >= 0 of trace 1, the negativity is at least -Tr(Z rho^T_B).
-    operator = fit.detector.copy()
+    operator = fit.transpose_multiplier.copy()
     operator[0] -= min(np.linalg.eigvalsh(np.tensordot(operator, TRANSPOSED, 1))[0], 0)
-    return _confirmed(data, region, -operator, fit) / max(4 * operator[0], 1)
+    return _dual_bound(data, region, -operator, fit) / max(4 * operator[0], 1)
 
 
 def verify(data: Measurements, fit: Fit) -> Witness | None:
     """Turn the solver's dual solution into an operator that is non-negative on every separable state.
 
-    If P and (W - P)^T_B are positive then W is a witness, wherever P came from. Their eigenvalues say how
-    much of a positive operator must be added to W to make that so.
+    If P and (W - P)^T_B are positive, then W is a decomposable witness, wherever P came from. Their least
+    eigenvalues say how much of a positive operator must be added to W to make that so.
     """
     size = np.abs(fit.weights).sum()
     if not size > 1e-9:
         return None
     weights = np.where(np.abs(fit.weights) > 1e-6 * size, fit.weights / size, 0)
-    positive = (fit.remainder + fit.remainder.conj().T) / (2 * size)
+    positive = (fit.state_multiplier + fit.state_multiplier.conj().T) / (2 * size)
     rest = transposed(np.tensordot(weights @ data.operators, BASIS, 1) - positive)
     deficit = float(1e-12 - np.linalg.eigvalsh(positive)[0] - np.linalg.eigvalsh(rest)[0])
     offset = deficit
@@ -125,22 +131,26 @@ def verify(data: Measurements, fit: Fit) -> Witness | None:
     return Witness(float(offset / total), weights / total, fit.faces / (size * total))
 
 
-def _within(data: Measurements, region: Region, cost: np.ndarray, cones: str) -> Fit:
+def _minimise(data: Measurements, region: Region, cost: np.ndarray, cones: _Cones) -> Fit:
     """Minimise over the states of trace 1 in the region. If the rate is unknown, d scales the region."""
     if data.normalised:
         return _solve(data, region, cost, 0 * region.limits, region.limits, (1, 0), cones)
     return _solve(data, region, cost, region.limits, 0 * region.limits, (0, 1), cones, unit_trace=True)
 
 
-def _confirmed(data: Measurements, region: Region, operator: np.ndarray, fit: Fit) -> float:
-    """<C> = <C + w A> - w <A>, which is at least the least eigenvalue of C + w A, less the most of w <A>."""
+def _dual_bound(data: Measurements, region: Region, operator: np.ndarray, fit: Fit) -> float:
+    """A lower bound on the expectation of the operator C that holds even if the solver erred.
+
+    For the measured operators A and any weights w, <C> = <C + w A> - w <A>. The first term is at least the
+    least eigenvalue of C + w A, and the region bounds the second. The solver only supplies a good w.
+    """
 
     def lowest(coefficients: np.ndarray) -> float:
         return float(np.linalg.eigvalsh(np.tensordot(coefficients, BASIS, 1))[0])
 
     if not np.isfinite(fit.faces).all():
         return lowest(operator)
-    most = region.most(fit.weights, fit.faces)
+    most = region.upper_bound(fit.weights, fit.faces)
     if not data.normalised:
         # The region is in units of the rate. No projector exceeds its own largest eigenvalue, so the rate is
         # at least this much; and a bound below 0 is worth nothing, since the rate may be larger.
@@ -156,7 +166,7 @@ def _solve(
     steps: np.ndarray,
     limits: np.ndarray,
     radius: tuple[float, float],
-    cones: str,
+    cones: _Cones,
     *,
     unit_trace: bool = False,
 ) -> Fit:
@@ -196,6 +206,13 @@ def _solve(
     failed = np.nan if "Infeasible" in str(solution.status) else 1
     x, dual = failed * np.array(solution.x), failed * np.array(solution.z)
     multipliers, positive, second = dual[:count], dual[count : count + 36], dual[count + 36 : count + 72]
-    remainder = np.tensordot(positive @ _POSITIVE, BASIS, 1)
-    detector = np.zeros(16) if cones == "physical" else second @ _TRANSPOSE_POSITIVE
-    return Fit(float(x[_D]), x[:16], multipliers, multipliers @ region.normals, remainder, detector)
+    state_multiplier = np.tensordot(positive @ _POSITIVE, BASIS, 1)
+    transpose_multiplier = np.zeros(16) if cones == "physical" else second @ _TRANSPOSE_POSITIVE
+    return Fit(
+        float(x[_D]),
+        x[:16],
+        multipliers,
+        multipliers @ region.normals,
+        state_multiplier,
+        transpose_multiplier,
+    )

@@ -1,9 +1,10 @@
 """Fidelity, concurrence, negativity and the CHSH value of one two-qubit state, in NumPy alone."""
 
 import itertools
-from typing import Any
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from witness.quantum._pauli import MATRICES, OBSERVABLES, to_paulis
 
@@ -22,7 +23,16 @@ FLIP = MATRICES[OBSERVABLES.index("YY")].real
 _MAGIC = np.array(list(BELL.values())).T * [1, 1j, 1j, 1]
 
 
-def as_ket(target: Any, argument: str = "target") -> np.ndarray:
+class QuTiPObject(Protocol):
+    """A `qutip.Qobj`, as far as witness uses it. Qiskit's objects convert to arrays by themselves."""
+
+    def full(self) -> np.ndarray: ...
+
+
+KetLike = str | ArrayLike | QuTiPObject
+
+
+def as_ket(target: object, argument: str = "target") -> np.ndarray:
     """A unit vector (4,), from a Bell state's name, four amplitudes as text or numbers, or a QuTiP ket."""
     given = target
     try:
@@ -49,6 +59,7 @@ def ket_text(ket: np.ndarray) -> str:
     for name, bell in BELL.items():
         if abs(np.vdot(bell, ket)) ** 2 > 1 - 1e-6:
             return name
+    # The first large amplitude is made positive. A unit vector of four always has one of 0.5 or more.
     rounded = (ket * np.exp(-1j * np.angle(ket[np.argmax(np.abs(ket) > 0.3)]))).round(3)
     return ",".join(
         f"{x:g}" if x.real and x.imag else f"{x.imag:g}j" if x.imag else f"{x.real:zg}" for x in rounded
@@ -108,5 +119,8 @@ def concurrence(rho: np.ndarray) -> float:
 
 
 def chsh(rho: np.ndarray) -> float:
-    """The CHSH value at the best settings: twice the length of the two largest singular correlations."""
+    """The CHSH value at the best settings (Horodecki, Horodecki and Horodecki, 1995).
+
+    It is 2 sqrt(s1^2 + s2^2), for the two largest singular values of the correlation matrix.
+    """
     return 2 * float(np.linalg.norm(np.linalg.svd(correlations(rho), compute_uv=False)[:2]))

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 # Eigenvalues this close to zero count as zero. Rounding moves those of a product state far less.
 TOLERANCE = {"float32": 2e-6, "float64": 1e-12}
@@ -20,6 +20,7 @@ _CHUNK = 4096  # Matrices at a time, so that the intermediates stay in a CPU's c
 # The lower triangle of a batch of Hermitian matrices: (row, column) -> real and imaginary part.
 Triangle = dict[tuple[int, int], tuple[jax.Array, jax.Array]]
 Dims = tuple[int, int]
+_Tree = TypeVar("_Tree")
 
 
 def partial_transpose(rho: ArrayLike, dims: Dims = (2, 2)) -> jax.Array:
@@ -85,7 +86,7 @@ def is_entangled(rho: ArrayLike, dims: Dims = (2, 2)) -> jax.Array:
     return _evaluate(_negative, matrices, dims, positive=True)
 
 
-def tolerance(dtype: Any) -> float:
+def tolerance(dtype: DTypeLike) -> float:
     """The band around zero for a real or complex dtype."""
     return TOLERANCE[jnp.finfo(dtype).dtype.name]
 
@@ -129,7 +130,9 @@ def _evaluate(core: Callable[..., jax.Array], rho: jax.Array, dims: Dims, *, pos
 @functools.partial(jax.jit, static_argnums=(0, 2, 3, 4))
 def _checked(
     core: Callable[..., jax.Array], rho: jax.Array, dims: Dims, positive: bool, chunked: bool
-) -> Any:
+) -> tuple[jax.Array, jax.Array]:
+    """`core(rho, dims)` and whether each matrix is valid, in one compiled program."""
+
     def both(part: jax.Array) -> tuple[jax.Array, jax.Array]:
         return core(part, dims), _valid(part, positive)
 
@@ -137,6 +140,7 @@ def _checked(
 
 
 def _valid(rho: jax.Array, positive: bool) -> jax.Array:
+    """Whether each matrix is Hermitian and of trace 1, and if `positive`, has no negative eigenvalue."""
     size = rho.shape[-1]
     if size > _UNROLLED:
         hermitian = jnp.abs(rho - rho.mT.conj()).max((-2, -1)) < _SLACK
@@ -151,6 +155,7 @@ def _valid(rho: jax.Array, positive: bool) -> jax.Array:
 
 
 def _fault(matrix: np.ndarray) -> str:
+    """Why `_valid` refused this matrix, for an error message."""
     if not np.isfinite(matrix).all():
         return "holds NaN or infinity: pass finite density matrices"
     if abs(np.trace(matrix).real - 1) >= _SLACK / 2:
@@ -163,14 +168,14 @@ def _fault(matrix: np.ndarray) -> str:
     )
 
 
-def _in_chunks(function: Callable[[jax.Array], Any], rho: jax.Array) -> Any:
+def _in_chunks(function: Callable[[jax.Array], _Tree], rho: jax.Array) -> _Tree:
     """Apply a per-matrix function piecewise. The last piece overlaps, so one shape is compiled."""
     flat = rho.reshape(-1, *rho.shape[-2:])
     count = len(flat)
     if count <= _CHUNK:
         return function(rho)
 
-    def step(index: jax.Array, outputs: Any) -> Any:
+    def step(index: jax.Array, outputs: _Tree) -> _Tree:
         start = jnp.minimum(index * _CHUNK, count - _CHUNK)
         results = function(lax.dynamic_slice_in_dim(flat, start, _CHUNK))
         return jax.tree.map(lambda out, new: lax.dynamic_update_slice(out, new, (start,)), outputs, results)
@@ -255,7 +260,9 @@ def _smallest(rho: jax.Array, dims: Dims) -> jax.Array:
 
 
 @_smallest.defjvp
-def _smallest_jvp(dims: Dims, primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
+def _smallest_jvp(
+    dims: Dims, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     # Bisection has no useful derivative; first-order perturbation theory gives <v| d rho^T_B |v>.
     vector = jnp.linalg.eigh(_transpose(primals[0], dims))[1][..., 0]
     weights = vector.conj()[..., :, None] * vector[..., None, :]

@@ -7,15 +7,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from witness.quantum._pauli import CORRELATORS, FAMILIES, MATRICES, OBSERVABLES, check_family, columns
 from witness.quantum._ppt import has_negative_transpose, tolerance
+
+_Tree = TypeVar("_Tree")
 
 _HIGHEST = lax.Precision.HIGHEST
 _CHUNK = 16384  # Rows that share a key. A CPU takes that many at a time, so that they stay in the cache.
@@ -129,7 +132,7 @@ def _draw(key: jax.Array, n: int, family: str) -> tuple[jax.Array, ...]:
     return *_piecewise(states, state_key, jnp.arange(n)), noise_key
 
 
-def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, rows: jax.Array) -> Any:
+def _piecewise(function: Callable[[jax.Array, jax.Array], _Tree], key: jax.Array, rows: jax.Array) -> _Tree:
     """`function(key, rows)`, in pieces with a key for each. Only a CPU takes them one after another."""
     n = len(rows)
     if n <= _CHUNK:
@@ -146,7 +149,7 @@ def _piecewise(function: Callable[[jax.Array, jax.Array], Any], key: jax.Array, 
     return jax.tree.map(lambda result: result.reshape(-1, *result.shape[2:])[:n], results)
 
 
-def _excess(dtype: Any) -> float:
+def _excess(dtype: DTypeLike) -> float:
     """How far past a trace norm of 1 an entangled state is placed, at the least.
 
     With maximally mixed marginals the PPT eigenvalue is (1 - trace norm) / 4. This keeps it clear of the
@@ -213,8 +216,9 @@ def _ginibre(key: jax.Array, count: int, n: int) -> jax.Array:
     return lax.complex(*jax.random.normal(key, (2, count, 4, 4, n)).astype(jnp.float32))
 
 
-def _product(left: jax.Array, right: jax.Array) -> Any:
-    return sum(left[:, k, None] * right[None, k] for k in range(4))
+def _product(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The matrix product of (4, 4, n) arrays, whose batch is the last axis."""
+    return functools.reduce(jnp.add, (left[:, k, None] * right[None, k] for k in range(4)))
 
 
 def _from_factor(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
