@@ -14,6 +14,7 @@ from witness.learning._families import Family, Part, StatesLike, read_family
 from witness.proofs._provable import provable
 from witness.quantum._pauli import CORRELATORS, OBSERVABLES, columns
 
+# States for training, and again for the score. Half of the general family then gives a share to 0.2 points.
 _DRAWN = 100_000
 
 
@@ -33,6 +34,7 @@ def _entangled(family: Family, part: Part, key: jax.Array) -> np.ndarray:
 
 
 def _proven(formula: ConvexFormula) -> ConvexFormula:
+    """The formula with proved thresholds in place of the search's estimates."""
     branches = [Branch(one.weights, proven_threshold(formula.terms, one.weights)) for one in formula.branches]
     return ConvexFormula(formula.terms, branches)
 
@@ -74,7 +76,7 @@ def derive(
     if not len(training):
         raise ValueError("All of these states are separable, so no witness can detect any of them.")
     advice = "Other observables, or more of them, may; `witness check` tells for a single state."
-    # Each value alone reaches 1 and -1 on a product state with all others at 0, and so do their mixtures.
+    # Keep the states with sum |values| > 1. For the others, a separable state has the same values.
     values = training[:, chosen][abs(training[:, chosen]).sum(1) > 1 + 1e-6].astype(np.float32)
     if not len(values):
         raise ValueError(

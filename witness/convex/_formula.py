@@ -1,6 +1,7 @@
 """The formulas that a witness is made of, in NumPy alone.
 
-A formula is the largest of a few branches. With x the measured values and u their forms, a branch is
+A formula is the largest of a few branches. With x the measured values, and u the linear forms of them
+in `Terms.forms`, a branch is
 
     sum_i l_i x_i + sum_j a_j |u_j| + sqrt(sum_j (h_j u_j)^2) - threshold,    a_j, h_j >= 0.
 
@@ -66,6 +67,8 @@ class Terms:
 
 
 class Branch(NamedTuple):
+    """The weights l, a and h, and a bound on the branch over the separable states."""
+
     weights: np.ndarray
     threshold: float
 

@@ -12,7 +12,7 @@ from witness.quantum._products import letters, random_pure
 
 NODES = 16
 _ROWS, _STEPS, _BATCH = 16_384, 1200, 256
-# What a product state on the wrong side costs, against a state of the family.
+# The weight of a false alarm in the loss. A witness may raise none, whereas it may miss states.
 _FALSE_ALARM = 8
 
 
@@ -23,7 +23,7 @@ def _loss(logits: jax.Array, entangled: jax.Array) -> jax.Array:
 
 
 def train_convex(terms: Terms, values: np.ndarray, rng: np.random.Generator) -> jaxkan.KAN:
-    """A KAN on the forms of `terms`, which is high on these values and low on separable states.
+    """A KAN that is high on these values and low on separable states. Its inputs are `terms.forms`.
 
     Since it is convex, pure product states are the only separable ones that it has to see.
     """
@@ -46,7 +46,8 @@ def snap(model: jaxkan.KAN, terms: Terms, values: np.ndarray) -> np.ndarray:
     """A branch's weights for each hidden node: (NODES, terms.size).
 
     Each edge becomes l u + a |u| + q u^2 with a, q >= 0. A node's squares, whose sum is Q, then go under one
-    root. That is 2 sqrt(Q0 Q), which has the slope of Q at its mean Q0 on the states where the node is high.
+    root, as 2 sqrt(Q0 Q). That has the same slope as Q at Q = Q0, the mean over the tenth of the states on
+    which the node is highest.
     """
     forms, branches = values[:2048] @ terms.forms.T, []
     for node in range(NODES):

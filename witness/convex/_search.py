@@ -1,13 +1,15 @@
 """From a network's snapped nodes to a short formula: choosing branches, their terms and their digits.
 
-Branches are added one at a time, and each is then chosen again beside the others. A change must pay for
-its characters, at a price that falls, so that the room goes to the terms that detect most.
+It is a greedy search that maximises log(mean reward) - price x characters, where the reward is a smooth count
+of the detected states. Branches are added one at a time, and each is then chosen again beside the others. The
+price falls from round to round, so that the three lines go first to the terms that detect most.
 """
 
 import dataclasses
 import functools
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +18,27 @@ from witness.convex._polish import mean_rewards, polish, thresholds
 from witness.convex._proof import expected_threshold
 from witness.quantum._products import letters
 
-STATES = 16_384
-_CANDIDATES = 32
+# The states of the family, and the branches that are tuned at once. Both are fixed, so as to compile once.
+STATES, _CANDIDATES = 16_384, 32
 # The share of the detected states that a character has to add.
 _PRICES = 3e-3, 1e-3, 5e-4, 3e-4
 # Weights are rounded to whole multiples of 1 over each of these, with the largest at 1.
 _ROUNDINGS = 1, 10, 100
 _FEWEST_TERMS, _MOST_TERMS = 2, 7
+
+
+class _Start(NamedTuple):
+    """The weights that a candidate branch begins with, and how many terms it may keep."""
+
+    weights: np.ndarray
+    most_terms: int
+
+
+class _Candidate(NamedTuple):
+    """A tuned branch, and the mean reward of the formula that it would join."""
+
+    branch: Branch
+    reward: float
 
 
 def _envelope(branches: list[Branch]) -> np.ndarray:
@@ -60,27 +76,30 @@ class Search:
         return np.concatenate([linear @ turn, absolute[order], squared[order]])
 
     def _regrouped(self, weights: np.ndarray) -> np.ndarray:
-        """A branch with each form at random an absolute value or under the root. No small step does that."""
+        """A branch whose terms move at random between absolute values and the root, unlike in tuning."""
         linear, absolute, squared = (weights[part] for part in self.terms.parts)
         stays = self.rng.random(len(linear)) < self.rng.choice((0, 0.5))
         sizes = absolute + squared + np.pad(abs(linear) * ~stays, (0, len(absolute) - len(linear)))
         under = self.rng.random(len(sizes)) < self.rng.choice((0, 0.5, 0.8))
         return np.concatenate([linear * stays, sizes * ~under, sizes * under])
 
-    def _varied(self, weights: np.ndarray) -> tuple[np.ndarray, int]:
-        """A branch with other terms to choose from, and about as many to keep."""
+    def _varied(self, weights: np.ndarray) -> _Start:
+        """A mutation of a branch: it gains small random terms, and may keep one more or fewer than it had."""
         weights = self._regrouped(weights) if self.rng.random() < 0.5 else weights
         offered = self.rng.random(len(weights)) < self.rng.choice((0, 0.15, 0.5))
         count = np.count_nonzero(weights) + self.rng.choice((-1, 0, 1) if offered.any() else (-1, 0))
-        return np.where(weights != 0, weights, 0.2 * offered * self.rng.random(len(weights))), max(count, 1)
+        extended = np.where(weights != 0, weights, 0.2 * offered * self.rng.random(len(weights)))
+        return _Start(extended, max(count, 1))
 
-    def _starts(self, others: list[Branch], old: np.ndarray | None) -> list[tuple[np.ndarray, int]]:
-        """The weights that candidates begin with, and how many terms each may keep."""
+    def _starts(self, others: list[Branch], old: np.ndarray | None) -> list[_Start]:
+        """Mutations of the `old` branch, symmetric images of the `others`, and the network's nodes."""
         starts = [self._varied(old) for _ in range(_CANDIDATES // 3)] if old is not None else []
         for branch in itertools.islice(itertools.cycle(others), _CANDIDATES // 4):
             mirrored = self._mirrored(branch.weights)
             starts.append(
-                (mirrored, int(np.count_nonzero(mirrored))) if len(starts) % 2 else self._varied(mirrored)
+                _Start(mirrored, int(np.count_nonzero(mirrored)))
+                if len(starts) % 2
+                else self._varied(mirrored)
             )
         for node in self.rng.choice(self.snapped, _CANDIDATES - len(starts)):
             # Lines, absolute values and roots can stand in for each other, so some candidates get only some.
@@ -88,41 +107,42 @@ class Search:
             for part in self.rng.permutation(3)[: self.rng.integers(3)]:
                 weights[self.terms.parts[part]] = 0
             weights = self._regrouped(weights) if self.rng.random() < 0.5 else weights
-            starts.append((weights, int(self.rng.integers(_FEWEST_TERMS, _MOST_TERMS + 1))))
+            starts.append(_Start(weights, int(self.rng.integers(_FEWEST_TERMS, _MOST_TERMS + 1))))
         return starts
 
-    def _tuned(self, starts: list[tuple[np.ndarray, int]], others: np.ndarray) -> list[tuple[Branch, float]]:
-        """Each start polished, in each of its roundings, with the mean reward beside the other branches."""
+    def _tuned(self, starts: list[_Start], others: np.ndarray) -> list[_Candidate]:
+        """Each start tuned, in each of its roundings. `others` is the ratio of the other branches."""
         weights, most_terms = map(np.array, zip(*starts, strict=True))
         weights = polish(self.terms, weights, most_terms, self.values, others, self.rng)
         weights /= abs(weights).max(1, keepdims=True) + 1e-300
-        found: list[tuple[Branch, float]] = []
+        found: list[_Candidate] = []
         for steps in _ROUNDINGS:
             rounded = np.round(weights * steps) / steps
-            tops = expected_threshold(thresholds(self.terms, rounded, self.rng))
-            rewards = mean_rewards(self.terms, np.float32(rounded / tops[:, None]), self.values, others)
-            found += zip(map(Branch, rounded, tops.tolist()), np.asarray(rewards).tolist(), strict=True)
-        return [(branch, worth) for branch, worth in found if branch.weights.any() and math.isfinite(worth)]
+            limits = expected_threshold(thresholds(self.terms, rounded, self.rng))
+            rewards = mean_rewards(self.terms, np.float32(rounded / limits[:, None]), self.values, others)
+            found += map(_Candidate, map(Branch, rounded, limits.tolist()), np.asarray(rewards).tolist())
+        return [one for one in found if one.branch.weights.any() and math.isfinite(one.reward)]
 
-    def _score(self, branches: list[Branch], price: float, worth: float | None = None) -> float:
+    def _score(self, branches: list[Branch], price: float, reward: float | None = None) -> float:
+        """The objective, or minus infinity for a formula over three lines. `reward` is the mean, if known."""
         if not branches:
             return -math.inf
         formula = ConvexFormula(self.terms, branches)
-        if worth is None:
-            # The shape of the candidates, whose program is already compiled.
+        if reward is None:
+            # Empty candidates add nothing to the formula, and reuse the candidates' compiled program.
             nothing = np.zeros((_CANDIDATES, self.terms.size), np.float32)
             rewards = mean_rewards(self.terms, nothing, self.values, formula.ratio(self.values))
-            worth = np.asarray(rewards).item(0)
+            reward = np.asarray(rewards).item(0)
         lines = formula.lines()
-        return math.log(worth + 1e-30) - price * sum(map(len, lines)) if fits(lines) else -math.inf
+        return math.log(reward + 1e-30) - price * sum(map(len, lines)) if fits(lines) else -math.inf
 
     def _improved(self, branches: list[Branch], old: list[Branch], price: float) -> list[Branch]:
         """The best of the branches as they are, without the `old` ones, and with a new one in their place."""
         others = [branch for branch in branches if not any(branch is one for one in old)]
         starts = self._starts(others, _envelope(old) if old else None)
         options = [(one, self._score(one, price)) for one in (branches, others)]
-        for branch, worth in self._tuned(starts, ConvexFormula(self.terms, others).ratio(self.values)):
-            options.append(([*others, branch], self._score([*others, branch], price, worth)))
+        for branch, reward in self._tuned(starts, ConvexFormula(self.terms, others).ratio(self.values)):
+            options.append(([*others, branch], self._score([*others, branch], price, reward)))
         return max(options, key=lambda option: option[1])[0]
 
     def _support(self, branch: Branch) -> tuple[int, ...]:
@@ -150,5 +170,5 @@ class Search:
         rows = np.pad(
             self.rng.choice(self.values, _CANDIDATES) + 1e-3, ((0, 0), (0, self.terms.size - count))
         )
-        found = self._tuned([(row, count) for row in rows], np.zeros(STATES, np.float32))
-        return ConvexFormula(self.terms, [max(found, key=lambda option: option[1])[0]])
+        found = self._tuned([_Start(row, count) for row in rows], np.zeros(STATES, np.float32))
+        return ConvexFormula(self.terms, [max(found, key=lambda one: one.reward).branch])
