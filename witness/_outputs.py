@@ -14,7 +14,10 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SEAL_START = "Written by witness, SHA-256 "
 _BLANK_SEAL = _SEAL_START + "0" * 64
@@ -51,7 +54,7 @@ def write_text(path: Path, text: str, comment: str = "# {}") -> None:
     path.write_bytes(_sealed(f"{text.rstrip()}\n\n\n{comment.format(_BLANK_SEAL)}\n".encode()))
 
 
-def write_picture(path: Path, figure: Any) -> None:
+def write_picture(path: Path, figure: "Figure") -> None:
     """Save a Matplotlib figure as PNG, SVG or PDF, with a seal as its creator."""
     figure.savefig(path, metadata={"Creator": _BLANK_SEAL})
     path.write_bytes(_sealed(path.read_bytes()))

@@ -22,6 +22,7 @@ def states():
     return witness.sample(jax.random.key(99), 20_000)
 
 
+@pytest.mark.slow
 def test_the_quick_study_writes_what_it_promises(run, tmp_path, states, monkeypatch):
     status, text, errors = run("reproduce --quick --out out")
     assert (status, errors) == (0, "") and "report.html" in text
@@ -86,6 +87,7 @@ def test_scores_match_scikit_learn():
         assert list(ours[name].values()) == pytest.approx(list(theirs[key].values())[:3])
 
 
+@pytest.mark.slow
 def test_train_keeps_the_column_order_and_meets_the_false_positive_rate(run, tmp_path, states):
     options = "--observables zz,XX,XY --steps 500 --formula f.py --false-positive-rate 0.02"
     assert run(f"train --out new/m.safetensors {options}")[0] == 0

@@ -5,6 +5,7 @@ import json
 import shutil
 import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,7 @@ from witness._outputs import draft, write_picture
 
 if TYPE_CHECKING:
     from witness import Verdict
+    from witness.learning._estimate import Estimate
 
 
 def _option(panel: str, text: str, *names: str) -> Any:
@@ -118,7 +120,7 @@ def check(
             from witness.proofs._picture import draw
 
             write_picture(picture, draw(verdicts, names))
-    estimates: list[dict[str, Any]] = [{}] * len(states)
+    estimates: Sequence[Estimate | None] = [None] * len(states)
     if classifier:
         from witness.learning._estimate import estimate
 
@@ -127,7 +129,7 @@ def check(
     sweep = names[0] is not None
     if as_json:
         objects = [
-            ({"name": name} if sweep else {}) | result | ({"model": guess} if guess else {})
+            ({"name": name} if sweep else {}) | result | ({"model": guess._asdict()} if guess else {})
             for name, result, guess in zip(names, results, estimates, strict=True)
         ]
         typer.echo(json.dumps(objects if sweep else objects[0], indent=2))
@@ -143,15 +145,15 @@ def _paragraph(heading: str, text: str) -> None:
     typer.echo(textwrap.fill(text, max(width, 40), break_on_hyphens=False, **indents))  # type: ignore[arg-type]
 
 
-def _print_one(verdict: "Verdict", guess: dict[str, Any]) -> None:
+def _print_one(verdict: "Verdict", guess: "Estimate | None") -> None:
     typer.echo(f"{typer.style(verdict.status, bold=True)}: {verdict.reason}\n")
     for heading, text in verdict.sections():
         _paragraph(heading, text)
     if guess:
-        _paragraph("Model", guess["text"])
+        _paragraph("Model", guess.text)
 
 
-def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[dict[str, Any]]) -> None:
+def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: Sequence["Estimate | None"]) -> None:
     # A name comes from the file, and must not steer the terminal.
     names = ["".join(char if char.isprintable() else " " for char in name) for name in names]
     width = max(5, *map(len, names))
@@ -159,7 +161,7 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
     typer.echo(f"{'state':<{width}}  {heads}  {'estimate  ' * bool(estimates[0])}next")
     for name, verdict, guess in zip(names, verdicts, estimates, strict=True):
         margin = "" if verdict.margin is None else f"{verdict.margin:.3g}"
-        probability = guess.get("probability")
+        probability = guess.probability if guess else None
         shown = "withheld  " if probability is None else f"{probability:<10.3f}"
         step = verdict.advice and "check the data"
         if verdict.needed_error is not None or verdict.needed_exposure is not None:
@@ -183,9 +185,9 @@ def _print_sweep(names: list[str], verdicts: list["Verdict"], estimates: list[di
     if guess := estimates[0]:
         _paragraph(
             "Model",
-            f"The estimate is the probability of entanglement within the {guess['family']} family, "
+            f"The estimate is the probability of entanglement within the {guess.family} family, "
             "not a proof. It is withheld where inputs are missing or the data lies more than "
-            f"{guess['threshold']:g} outside it. Unless the data proves entanglement, one over 0.5 is also "
+            f"{guess.threshold:g} outside it. Unless the data proves entanglement, one over 0.5 is also "
             "withheld where a product state fits the model's inputs, or the data proves the state separable. "
             "--json gives each row's cause.",
         )

@@ -12,7 +12,8 @@ from witness._outputs import draft, write_text
 
 if TYPE_CHECKING:
     from witness import Classifier
-    from witness.learning._families import Family, Part
+    from witness.learning._families import Family, Labelled, Part
+    from witness.learning._scores import Score
 
 _FRESH, _FORMULA_ROWS, _MOST_FORMULA_WIDTH = 1_000_000, 20_000, 16
 
@@ -38,16 +39,17 @@ def chosen_states(family: str | None, states: str | None, *outputs: Path | None)
     return states
 
 
-def _widths(text: str) -> list[Any]:
+def _widths(text: str) -> list[int | tuple[int, int]]:
     parts = re.split(r"\s*[,\s-]\s*", text.strip(" []()"))
     if len(parts) < 2 or not all(re.fullmatch(r"[0-9]{1,9}(\+[0-9]{1,9})?", part) for part in parts):
         raise ValueError(
             f"--widths is {text!r}: write it as 9,48,24,1, with 8+16 for 8 sums and 16 products."
         )
-    return [tuple(map(int, part.split("+"))) if "+" in part else int(part) for part in parts]
+    splits = (part.partition("+") for part in parts)
+    return [(int(sums), int(products)) if products else int(sums) for sums, _, products in splits]
 
 
-def _say(what: str, found: dict[str, Any], family: "Family") -> str:
+def _say(what: str, found: "Score", family: "Family") -> str:
     return (
         f"{what}: {found['accuracy']:.2%} right on {found['states']:,} {family.tested_on} states "
         f"of the {family.name} family, "
@@ -65,10 +67,10 @@ def _report(
     from witness.learning._formulas import python_file, sine_formula, threshold_for
     from witness.learning._scores import score
 
-    def states(part: "Part", number: int, rows: int) -> tuple[Any, Any]:
+    def states(part: "Part", number: int, rows: int) -> "Labelled":
         key = jax.random.fold_in(jax.random.key(seed), 10**6 + number)
-        x, y = family.draw(part, key, rows, classifier.noise)
-        return x[:, witness.columns(classifier.observables)], y
+        drawn = family.draw(part, key, rows, classifier.noise)
+        return drawn._replace(values=drawn.values[:, witness.columns(classifier.observables)])
 
     x, y = states("test", 0, _FRESH)
     typer.echo(_say("The classifier", score(jaxkan.predict(classifier.model, x), y), family))

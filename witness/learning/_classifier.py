@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Iterable
-from typing import Any
 
 import jaxkan
 from witness.quantum._pauli import OBSERVABLES, OWN_FAMILY, check_family, columns
@@ -15,14 +14,14 @@ _METADATA = {"observables", "family", "noise"}
 class Classifier:
     """A model that maps raw values of `observables`, in that order, to a logit positive for entangled."""
 
-    model: Any
+    model: jaxkan.KAN
     observables: tuple[str, ...]
     family: str
     noise: float
 
 
 def save_classifier(
-    model: Any,
+    model: jaxkan.KAN,
     path: str | os.PathLike[str],
     *,
     observables: str | Iterable[str],

@@ -1,7 +1,7 @@
 """A classifier's probability beside a verdict, withheld where the data is unlike its training states."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,24 @@ from witness.quantum._pauli import FAMILIES, OWN_FAMILY
 from witness.quantum._products import product_misfit
 
 
-def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
-    """For each verdict: the probability or None, the training family, the threshold, and a sentence."""
+class Estimate(NamedTuple):
+    """What a classifier says of one state.
+
+    Attributes:
+        probability: That of entanglement within the family, or None if it is withheld.
+        family: The family that the classifier was trained on.
+        threshold: How far a value may lie outside that family.
+        text: The estimate, or why it is withheld, in a sentence.
+    """
+
+    probability: float | None
+    family: str
+    threshold: float
+    text: str
+
+
+def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[Estimate]:
+    """The classifier's estimate for the values of each verdict."""
     family, threshold = classifier.family, 0.1 + 3 * classifier.noise
     inputs = np.array([[one.values.get(name, 0.0) for name in classifier.observables] for one in verdicts])
     logits = np.asarray(jaxkan.predict(classifier.model, inputs), float)[:, 0]
@@ -33,18 +49,15 @@ def estimate(classifier: Classifier, verdicts: Sequence[Verdict]) -> list[dict[s
         text = (
             f"Entangled with probability {probability:.3f}: an estimate for the {family} family, not a proof."
         )
-        results.append(
-            {
-                "probability": None if objection else float(probability),
-                "family": family,
-                "threshold": threshold,
-                "text": f"Estimate withheld: {objection}." if objection else text,
-            }
-        )
+        if objection:
+            results.append(Estimate(None, family, threshold, f"Estimate withheld: {objection}."))
+        else:
+            results.append(Estimate(float(probability), family, threshold, text))
     return results
 
 
 def _objection(classifier: Classifier, verdict: Verdict, threshold: float) -> str | None:
+    """Why the values are unlike the classifier's training states, or None."""
     values = verdict.values
     if verdict.status == "inconsistent":
         return "the data fits no quantum state"

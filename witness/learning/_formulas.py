@@ -14,8 +14,9 @@ _LARGEST = 20
 
 
 def sine_formula(
-    model: Any, x: np.ndarray, y: np.ndarray, names: Sequence[str], **options: Any
+    model: jaxkan.KAN, x: np.ndarray, y: np.ndarray, names: Sequence[str], **options: Any
 ) -> jaxkan.Formula:
+    """The classifier's logit in the paper's terms, sines and lines. `options` go to `to_formula`."""
     return jaxkan.to_formula(model, x, y, library=("linear", "sin"), names=names, loss="binary", **options)
 
 
@@ -53,7 +54,8 @@ def python_file(formula: jaxkan.Formula, about: str, threshold: float = 0.0, var
     arguments = ", ".join(formula.names)
     warning = "This is a classifier and not a proof: it calls some separable states entangled."
     guess = "A classifier's guess for the family named above: positive for entangled. It proves nothing."
-    body = f'    """{guess}"""\n    return logit({arguments}) - {threshold!r}\n'
+    shift = f" {'-' if threshold > 0 else '+'} {abs(threshold)!r}" if threshold else ""
+    body = f'    """{guess}"""\n    return logit({arguments}){shift}\n'
     parts = [
         f'"""{about}\n\n{warning}\n"""\n\n{formula.source("logit")}',
         f"def witness({arguments}):\n{body}",

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from flax import nnx
+from numpy.typing import ArrayLike
 
 import jaxkan
 from witness.learning._formulas import cycled, short_formula, sine_formula
@@ -22,9 +23,23 @@ GROUP = 4
 # A constant column only adds to the biases, so the network can form the same functions.
 _SPARE_COLUMNS = {1: 4, 2: 3, 3: 1, 7: 1}
 
+_Classifier = TypeVar("_Classifier", jaxkan.KAN, jaxkan.Formula)
+
 
 @dataclasses.dataclass(frozen=True)
 class Size:
+    """How large the study is.
+
+    Attributes:
+        rows: The states of a data set, before its split.
+        fresh: The states on which every model is scored.
+        epochs: For the general family's main model. The others take `short_epochs`.
+        restart_groups: For that model and the four-observable one, in groups of `GROUP` restarts.
+        data_sets: The independent models of Figure 3.
+        formula_rows: The states to which a formula is fitted.
+        wide_steps: For the large network on noisy states. With 0 it is left out.
+    """
+
     rows: int = 100_000
     fresh: int = 1_000_000
     epochs: int = 100
@@ -72,9 +87,10 @@ class Study:
         )
         return np.pad(x[:, columns(task.observables)], ((0, 0), (0, task.spare))), y
 
-    def scores(self, function: Any, task: Task) -> dict[str, Any]:
+    def scores(self, function: Callable[[np.ndarray], ArrayLike], task: Task) -> dict[str, Any]:
+        """The `Score` of these logits on the "test" rows, and on the "fresh" states."""
         (test, test_labels), (fresh, labels) = self.rows(task, "test"), self.rows(task, "fresh")
-        logits = function(np.concatenate([test, fresh]))
+        logits = np.asarray(function(np.concatenate([test, fresh])))
         return {"test": score(logits[: len(test)], test_labels), "fresh": score(logits[len(test) :], labels)}
 
     def fit(
@@ -90,28 +106,28 @@ class Study:
             progress=False,
         )
 
-    def ranked(self, functions: Sequence[Any], task: Task) -> list[Any]:
+    def ranked(self, functions: Sequence[_Classifier], task: Task) -> list[_Classifier]:
         """Models or formulas, the one with the lowest loss on the validation rows first."""
         x, y = self.rows(task, "validation")
 
-        def loss(function: Any) -> float:
+        def loss(function: jaxkan.KAN | jaxkan.Formula) -> float:
             logits = function(x) if isinstance(function, jaxkan.Formula) else jaxkan.predict(function, x)
             return float(np.logaddexp(0, logits[:, 0] * (1 - 2 * y)).mean())
 
         return sorted(functions, key=loss)
 
-    def best(self, results: Sequence[jaxkan.FitResult], task: Task) -> tuple[Any, dict[str, Any]]:
+    def best(self, results: Sequence[jaxkan.FitResult], task: Task) -> tuple[jaxkan.KAN, dict[str, Any]]:
         """The best restart, and its figures."""
         model = self.ranked([result.model for result in results], task)[0]
         widths = [len(task.observables), *model.widths[1:]]
         about = {"observables": task.observables, "widths": widths, "restarts": len(results)}
         return model, about | self.scores(functools.partial(jaxkan.predict, model), task)
 
-    def formula(self, model: Any, task: Task, rows: int, **options: Any) -> jaxkan.Formula:
+    def formula(self, model: jaxkan.KAN, task: Task, rows: int, **options: Any) -> jaxkan.Formula:
         x, y = self.rows(task, "train")
         return sine_formula(model, x[:rows], y[:rows], task.observables, **options)
 
-    def main_model(self, family: str, noise: float) -> tuple[Any, dict[str, Any]]:
+    def main_model(self, family: str, noise: float) -> tuple[jaxkan.KAN, dict[str, Any]]:
         """Tables I and II. Without noise, also the model's formula."""
         task, widths = Task(FAMILIES[family], family, noise), _paper.WIDTHS[family]
         hard = family == "general" and not noise
@@ -187,7 +203,7 @@ class Study:
 
     def baselines(self) -> dict[str, Any]:
         """The trace-norm rule, which needs no training; and a far larger KAN on noisy states."""
-        found = {}
+        found: dict[str, Any] = {}
         for name, noise in (("trace_norm", 0.0), ("trace_norm_noisy", _paper.NOISE)):
             x, y = (array[:100_000] for array in self.rows(Task(CORRELATORS, noise=noise), "fresh"))
             found[name] = score(np.linalg.norm(x.reshape(-1, 3, 3).astype(float), "nuc", axis=(1, 2)) - 1, y)
@@ -196,7 +212,7 @@ class Study:
                 noise=_paper.NOISE, steps=self.size.wide_steps, seed=self.seed, progress=False
             ).model
             x, y = self.rows(Task(CORRELATORS, noise=_paper.NOISE), "fresh")
-            found["wide_noisy"] = {"widths": model.widths} | score(jaxkan.predict(model, x), y)
+            found["wide_noisy"] = {"widths": model.widths, **score(jaxkan.predict(model, x), y)}
         return found
 
 

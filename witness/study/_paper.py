@@ -1,7 +1,5 @@
 """What the paper states: "Entanglement Witness Derived By Using Kolmogorov-Arnold Networks"."""
 
-from typing import Any
-
 import numpy as np
 
 NOISE = 0.1
@@ -42,6 +40,6 @@ TERMS = (
 TEXT = " ".join(f"{c:+}*sin({a}*{name} {b:+})" for name, c, a, b in TERMS) + f" +{CONSTANT}"
 
 
-def equation_11(x: np.ndarray) -> Any:
+def equation_11(x: np.ndarray) -> np.ndarray:
     """On rows of the observables `FOUR`."""
-    return CONSTANT + sum(c * np.sin(a * x[:, FOUR.index(name)] + b) for name, c, a, b in TERMS)
+    return CONSTANT + np.sum([c * np.sin(a * x[:, FOUR.index(name)] + b) for name, c, a, b in TERMS], 0)

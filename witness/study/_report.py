@@ -2,10 +2,12 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import jaxkan
@@ -15,20 +17,21 @@ from witness.study import _paper
 _BLUE, _ORANGE, _GREEN, _GREY = "#1f5fa8", "#c2410c", "#15803d", "#8a8a8a"
 
 
-def _panels(count: int = 1, size: tuple[float, float] = (8, 3.2)) -> Any:
+def _panels(count: int = 1, size: tuple[float, float] = (8, 3.2)) -> list[Axes]:
     axes = Figure(figsize=size, layout="constrained").subplots(1, count, squeeze=False)[0]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
-    return axes
+    return list(axes)
 
 
-def _image(ax: Any) -> str:
+def _image(ax: Axes) -> str:
     buffer = io.BytesIO()
+    assert isinstance(ax.figure, Figure)
     ax.figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _network(model: Any, x: np.ndarray, names: Any) -> str:
+def _network(model: jaxkan.KAN, x: np.ndarray, names: Sequence[str]) -> str:
     (ax,) = _panels(size=(8, 4.2))
     jaxkan.plot(model, x, names=names, ax=ax)
     return _image(ax)
@@ -57,7 +60,7 @@ def _top_groups(results: dict[str, Any]) -> str:
             ax.axhline(expected := models * int(k) / 9, color=colour, lw=0.5, ls=":")
             ax.text(8.5, expected, f"Top-{k}", color=colour, va="center", fontsize=8)
         ax.set(title=f"by {name}", ylim=(-0.5, models + 0.5))
-        ax.yaxis.get_major_locator().set_params(integer=True)
+        ax.locator_params("y", integer=True)
     axes[0].set(ylabel=f"models of {models}")
     return _image(axes[0])
 
@@ -102,7 +105,10 @@ def _reduced(results: dict[str, Any]) -> str:
 
 
 def render(
-    results: dict[str, Any], symmetric: tuple[Any, np.ndarray], formula: jaxkan.Formula, four: np.ndarray
+    results: dict[str, Any],
+    symmetric: tuple[jaxkan.KAN, np.ndarray],
+    formula: jaxkan.Formula,
+    four: np.ndarray,
 ) -> str:
     """`symmetric` is that model with some of its rows, and `four` holds rows for the formula."""
     environment = jinja2.Environment(

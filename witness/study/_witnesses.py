@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from witness.learning._scores import draw
+from witness.quantum._measures import BELL, projector
 from witness.quantum._pauli import OBSERVABLES, columns, to_paulis
 from witness.quantum._products import letters, random_pure
 
 _STATES = 100_000
-_BELL = {"phi+": (1, 0, 0, 1), "phi-": (1, 0, 0, -1), "psi+": (0, 1, 1, 0), "psi-": (0, 1, -1, 0)}
 
 
 class Contender(NamedTuple):
@@ -37,11 +37,11 @@ def compare(contenders: Sequence[Contender], seed: int) -> list[Calls]:
     family, entangled = draw(jax.random.fold_in(jax.random.key(seed), 2000), _STATES)
     (first, second), (a, b) = letters(OBSERVABLES), random_pure(np.random.default_rng(seed), 2, _STATES)
     kinds = family[entangled], family[~entangled], a[:, first] * b[:, second]
-    bell = to_paulis([np.outer(ket, ket) / 2 for ket in _BELL.values()])
+    bell = to_paulis([projector(ket) for ket in BELL.values()])
     found = []
     for label, observables, function, proven in contenders:
         *calls, on_bell = (np.ravel(function(rows[:, columns(observables)])) > 0 for rows in (*kinds, bell))
         hits, false_alarms, products = (float(called.mean()) for called in calls)
-        names = [name for name, called in zip(_BELL, on_bell, strict=True) if called]
+        names = [name for name, called in zip(BELL, on_bell, strict=True) if called]
         found.append(Calls(label, observables, proven, hits, false_alarms, products, names))
     return found
