@@ -6,16 +6,19 @@ rows and on the drawn laws with seeds under 1,000, so the even rows are reported
 
 Operon gets each problem for as long as we took, rounded up to a second, on one thread as we are. It is
 also credited apart with any formula on its front, since its own choice among them may be wrong.
+
+Each problem is stored under --out as it ends, and --resume goes on from there.
 """
 
 import argparse
 import statistics
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
-from benchmarks import environments
+from benchmarks import UsageError, environments, trials
 from benchmarks.processes import Process
 from benchmarks.report import Check, Report, Table
 
@@ -49,17 +52,19 @@ class Run(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     groups = "odd", "even", "drawn"
     parser.add_argument("--groups", nargs="+", choices=groups, default=groups)
+    parser.add_argument("--rows", nargs="+", type=int, help="only these rows of the Feynman table, from 1")
     parser.add_argument("--noise", nargs="+", type=float, default=list(TARGETS), help="for the Feynman set")
     parser.add_argument("--first", type=int, default=1000, help="the first drawn law (default: %(default)s)")
     parser.add_argument("--draws", type=int, default=100, help="(default: %(default)s)")
     parser.add_argument("--operon", nargs="*", type=float, default=[0.0], help="the noise levels for Operon")
     parser.add_argument("--jobs", type=int, default=1, help="problems at a time, one a core")
+    trials.add_piece_arguments(parser)
 
 
 def _problems(args: argparse.Namespace) -> list[Problem]:
     from benchmarks import laws
 
-    feynman = laws.feynman().items()
+    feynman = [(n, law) for n, law in laws.feynman().items() if not args.rows or n in args.rows]
     found = [Problem(("even", "odd")[n % 2], law, noise, n) for noise in args.noise for n, law in feynman]
     seeds = range(args.first, args.first + args.draws * ("drawn" in args.groups))
     return [p for p in found if p.group in args.groups] + [
@@ -92,7 +97,10 @@ def _attempt(problem: Problem, ours: Process, operon: Process | None) -> Run:
     theirs = operon.call(
         "benchmarks.workflows.operon:discover", x=x, y=y, names=law.names, seconds=run.seconds
     )
+    if theirs.status == "missing":
+        raise UsageError("Operon is not installed: run `setup operon`, or pass --operon with no levels.")
     if not theirs.ok:
+        print(law.name, "Operon", theirs.status, trials.last_line(theirs.detail), file=sys.stderr)
         return run
 
     def right(text: str) -> bool:
@@ -108,7 +116,7 @@ def _share(flags: Sequence[bool | None]) -> float | None:
     return 100 * statistics.fmean(known) if known else None
 
 
-def summarise(runs: Sequence[Run]) -> Report:
+def summarise(runs: Sequence[Run], left: int = 0) -> Report:
     def pick(groups: str, noise: float = 0.0) -> list[Run]:
         return [run for run in runs if run.problem.group in groups.split() and run.problem.noise == noise]
 
@@ -142,21 +150,35 @@ def summarise(runs: Sequence[Run]) -> Report:
         (r.problem.law.name, r.problem.noise, r.problem.law.formula, r.formula) for r in runs if not r.solved
     ]
     tables = [
-        Table("The Feynman set", header, rows),
+        Table("The Feynman set", header, rows, f"{left} problems are not run yet: add --resume." * (left > 0)),
         Table("Not solved", ("law", "noise", "truth", "found"), missed),
     ]
     return Report("Discovery", tables, checks, [run._asdict() for run in runs])
 
 
 def run(args: argparse.Namespace) -> Report:
-    def work(_: int) -> list[Run]:
+    store, deadline = trials.Store(args.out / args.command), time.monotonic() + args.stop_after
+
+    def outcome(problem: Problem, ours: Process, operon: Process) -> Run | None:
+        name, inputs = f"{problem.law.name}.{problem.noise}", {"problem": problem, "rows": ROWS}
+        compared = problem.noise in args.operon and problem.group != "drawn"
+        record = store.read(name, inputs)
+        stored = Run(problem, **record) if record else None
+        complete = stored is not None and (stored.operon is not None or not compared)
+        if (args.resume and complete) or time.monotonic() >= deadline:
+            return stored
+        found = _attempt(problem, ours, operon if compared else None)
+        store.write(name, inputs, {key: value for key, value in found._asdict().items() if key != "problem"})
+        return found
+
+    def work(_: int) -> list[Run | None]:
         peer = environments.interpreter("operon")
         with Process(env=_ONE_THREAD) as ours, Process(peer, env=_ONE_THREAD) as operon:
-            return [
-                _attempt(p, ours, operon if p.noise in args.operon and p.group != "drawn" else None)
-                for p in waiting
-            ]
+            return [outcome(problem, ours, operon) for problem in waiting]
 
     waiting = iter(_problems(args))
     with ThreadPoolExecutor(args.jobs) as pool:
-        return summarise([run for runs in pool.map(work, range(args.jobs)) for run in runs])
+        outcomes = [one for some in pool.map(work, range(args.jobs)) for one in some]
+    if not (runs := [one for one in outcomes if one is not None]):
+        raise UsageError("no problem was run, and none is stored: check --groups, --rows and --stop-after.")
+    return summarise(runs, len(outcomes) - len(runs))
