@@ -150,7 +150,9 @@ def summarise(runs: Sequence[Run], left: int = 0) -> Report:
         (r.problem.law.name, r.problem.noise, r.problem.law.formula, r.formula) for r in runs if not r.solved
     ]
     tables = [
-        Table("The Feynman set", header, rows, f"{left} problems are not run yet: add --resume." * (left > 0)),
+        Table(
+            "The Feynman set", header, rows, f"{left} problems are not run yet: add --resume." * (left > 0)
+        ),
         Table("Not solved", ("law", "noise", "truth", "found"), missed),
     ]
     return Report("Discovery", tables, checks, [run._asdict() for run in runs])

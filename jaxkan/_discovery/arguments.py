@@ -17,7 +17,7 @@ _DEFAULT = [EXP, LOG, SIN, COS, *(FUNCTIONS[name] for name in ("tanh", "arctan",
 
 
 class Table(NamedTuple):
-    """The distinct rows that have weight, shuffled. A repeat would pass for more evidence than it is."""
+    """The rows that have weight, shuffled, and without those that are only copies."""
 
     sample: Sample
     rows: np.ndarray  # the user's number for each
@@ -26,9 +26,53 @@ class Table(NamedTuple):
     rounding: float  # the relative error of the numbers as they were stored
 
 
+def _require_one_index(**arguments: object) -> None:
+    """Refuse pandas objects whose rows have different labels. Either order could be the one that is meant."""
+    labelled = [(name, getattr(value, "index", None)) for name, value in arguments.items()]
+    indexes = [(name, index) for name, index in labelled if index is not None and hasattr(index, "equals")]
+    for name, index in indexes[1:]:
+        first, wanted = indexes[0]
+        if len(index) == len(wanted) and not index.equals(wanted):
+            raise ValueError(
+                f"{name} has another index than {first}, or the same labels in another order: pass "
+                f"{name}.loc[{first}.index] to match rows by label, or {name}.to_numpy() to go by position."
+            )
+
+
+def _error_bars(errors: ArrayLike, rows: int) -> np.ndarray:
+    sizes = _checks.numbers("errors", errors)
+    if sizes.shape not in ((), (rows,), (rows, 1)):
+        raise ValueError(
+            f"errors has shape {sizes.shape}, but x has {rows:,} rows: pass one number, or one for each."
+        )
+    sizes = _checks.finite("errors", sizes.ravel(), np.float64)
+    if (sizes <= 0).any():
+        row = int(np.argmax(sizes <= 0))
+        raise ValueError(
+            f"errors must be positive, but has {sizes[row]:g} at row {row}. For counts, leave errors out: "
+            "sqrt(y) is 0 for an empty bin, and biases a fit."
+        )
+    return sizes
+
+
+def _observations(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """How many independent observations each of the sorted, distinct rows (x, y) stands for.
+
+    A copy of a row is no new evidence, and would be found among the held-out rows too. But counts, 0/1
+    outcomes and rounded readings repeat by chance, and how often they do is the evidence. They show as
+    different readings at one x, whose least difference comes up more than once.
+    """
+    gaps = np.diff(distinct[:, -1])[(distinct[1:, :-1] == distinct[:-1, :-1]).all(1)]
+    if np.sum(gaps < 1.01 * gaps.min(initial=np.inf)) < 2:
+        return np.ones_like(counts)
+    # A common factor is the whole table, copied.
+    return counts // np.gcd.reduce(counts)
+
+
 def read_table(
     x: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, errors: ArrayLike | None, seed: int
 ) -> Table:
+    _require_one_index(x=x, y=y, sample_weight=sample_weight, errors=errors)
     inputs, target = _checks.numbers("x", x), _checks.numbers("y", y)
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
     if inputs.ndim != 2 or not 0 < inputs.shape[1] <= MOST_COLUMNS:
@@ -46,31 +90,29 @@ def read_table(
     if sample_weight is not None:
         weight = np.sqrt(_checks.weights(sample_weight, len(inputs)))
     if errors is not None:
-        sizes = _checks.numbers("errors", errors)
-        if sizes.shape not in ((), (len(inputs),), (len(inputs), 1)) or not (sizes > 0).all():
-            raise ValueError(
-                f"errors must be one positive number, or one for each of the {len(inputs):,} rows, but has "
-                f"shape {sizes.shape} and the least value {sizes.min(initial=np.inf)}."
-            )
-        weight = weight / _checks.finite("errors", sizes.ravel(), np.float64)
+        weight = weight / _error_bars(errors, len(inputs))
     stored = [np.finfo(a.dtype).eps for a in (inputs, target) if a.dtype.kind == "f"]
     live = np.flatnonzero(weight)
     parts = (
         _checks.finite("x", inputs[live], np.float64, live),
         _checks.finite("y", target.ravel()[live], np.float64, live),
     )
-    table, first, owner = np.unique(np.column_stack(parts), axis=0, return_index=True, return_inverse=True)
+    table, owner = np.unique(np.column_stack(parts), axis=0, return_inverse=True)
     if len(table) < FEWEST_ROWS:
         raise ValueError(f"discover needs at least {FEWEST_ROWS} different rows, but has {len(table)}.")
-    merged = np.sqrt(np.bincount(owner.ravel(), weight[live] ** 2) / np.bincount(owner.ravel()))
+    counts = np.bincount(owner.ravel())
+    merged = np.sqrt(np.bincount(owner.ravel(), weight[live] ** 2) / counts)
+    # The user's rows, grouped by the distinct row that they equal, and the first few of each group.
+    grouped, places = np.argsort(owner.ravel(), kind="stable"), np.repeat(np.arange(len(table)), counts)
+    rank = np.arange(len(places)) - (np.cumsum(counts) - counts)[places]
+    kept = np.random.default_rng(seed).permutation(
+        np.flatnonzero(rank < _observations(table, counts)[places])
+    )
     sample = Sample(np.ascontiguousarray(table[:, :-1].T), table[:, -1], merged)
     # A float64 target has been through some arithmetic, and a refit loses digits of its own.
     rounding = max(1e-12, 2 * float(max(stored, default=0)))
-    order, weighted = (
-        np.random.default_rng(seed).permutation(len(table)),
-        sample_weight is not None or errors is not None,
-    )
-    return Table(sample.pick(order), live[first][order], weighted, errors is not None, rounding)
+    weighted = sample_weight is not None or errors is not None
+    return Table(sample.pick(places[kept]), live[grouped[kept]], weighted, errors is not None, rounding)
 
 
 def read_library(library: Library) -> list[Function]:

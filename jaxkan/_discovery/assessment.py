@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxkan._discovery import noise
-from jaxkan._discovery.arguments import Table
+from jaxkan._discovery import doubts, noise
+from jaxkan._discovery.arguments import FEWEST_ROWS, Table
 from jaxkan._discovery.search import LONG
 from jaxkan._discovery.stages import KAN_ROWS
-from jaxkan._discovery.surrogate import fit_surrogate
 from jaxkan._expressions.length import COLUMN, length
-from jaxkan._expressions.refit import Fitted, Sample, refit
+from jaxkan._expressions.refit import Fitted, refit
+from jaxkan._expressions.rewrites import unrounded
 from jaxkan._expressions.rounding import Judge
 from jaxkan._expressions.simplify import count_free
-from jaxkan._expressions.tree import Sum, columns
+from jaxkan._expressions.tree import Sum, columns, outline
 from jaxkan._expressions.values import evaluate
 
 # Where no short law fits, the best formula is chosen as if there were this few rows: halving the loss is
@@ -33,18 +33,16 @@ class Candidate(NamedTuple):
 class _Ranking(NamedTuple):
     cost: float  # the description length of the data by the best tree, comparable between weights
     judge: Judge
-    outliers: np.ndarray
-    trees: list[tuple[Sum, Fitted]]  # as they came and refitted, the best first
+    weights: noise.Weights
+    fits: list[Fitted]  # the best first
 
 
 def _ranking(trees: Sequence[Sum], table: Table, weights: noise.Weights) -> _Ranking:
     sample = table.sample._replace(weight=weights.values)
     judge = Judge(sample, sample.positive, len(sample.y), noise.floor(sample, table.rounding))
-    fits = [(tree, fitted) for tree in trees if (fitted := judge.fit(tree, 30, 1e-8)).loss < math.inf]
-    fits.sort(key=lambda pair: judge.refined_score(pair[1]))
-    return _Ranking(
-        judge.refined_score(fits[0][1]) - np.log(weights.values).sum(), judge, weights.outliers, fits
-    )
+    fits = [fitted for tree in trees if (fitted := judge.fit(tree, 30, 1e-8)).loss < math.inf]
+    fits.sort(key=judge.refined_score)
+    return _Ranking(judge.refined_score(fits[0]) - np.log(weights.values).sum(), judge, weights, fits)
 
 
 class Assessment:
@@ -56,15 +54,16 @@ class Assessment:
         # On few rows the kind of noise is as uncertain as the formula, so the two are chosen together.
         groups = [fits] if len(self._given.y) >= KAN_ROWS else [[fit] for fit in fits]
         rankings = [_ranking(trees, table, noise.weights(self._given, one, table.weighted)) for one in groups]
-        _, judge, self.outliers, ranked = min(rankings, key=lambda ranking: ranking.cost)
-        self.sample = judge.sample
-        self.candidates = [Candidate(fitted, self._held_out(tree)) for tree, fitted in ranked]
+        _, judge, weights, ranked = min(rankings, key=lambda ranking: ranking.cost)
+        self._judge, self.sample, self.outliers = judge, judge.sample, weights.outliers
+        self._together = int(weights.together.sum())
+        self.candidates = list(map(self._candidate, ranked))
         self.best = self.candidates[0]
         tree, exact = self.best.fitted.tree, self.best.fitted.loss < judge.floor
-        pattern = 0.0 if exact else self._pattern(tree, used, seed)
+        pattern = 0.0 if exact else doubts.pattern(tree, self.sample.pick(~self.outliers), used, seed)
         too_long = length(tree) > LONG + COLUMN * len(columns(tree))
         self.noise = 0.0 if exact and not too_long else self.error(tree) * math.sqrt(1 - pattern)
-        self.rivals = [] if exact or pattern or too_long else self._rivals(judge)
+        self.rivals = [] if exact or pattern or too_long else self._rivals()
         if pattern or too_long:
             judge.evidence = min(judge.evidence, _APPROXIMATION_ROWS)
             self.best = min(self.candidates, key=lambda one: judge.score(one.fitted))
@@ -72,42 +71,57 @@ class Assessment:
             self.outliers = np.zeros_like(self.outliers)
         self.is_law, self.verdict = self._verdict(exact, pattern, too_long)
 
-    def _held_out(self, tree: Sum) -> np.ndarray:
+    def _candidate(self, fitted: Fitted) -> Candidate:
         """If no rows were held out, each row is left out of a refit in turn."""
         x, rows = self.sample.x, np.arange(len(self.sample.y))
-        if self._trained < len(rows):
-            return evaluate(tree, x[:, self._trained :])
-        return np.array([evaluate(refit(tree, self.sample.pick(rows != n), 10).tree, x)[n] for n in rows])
 
-    def _rivals(self, judge: Judge) -> list[Candidate]:
-        """Other functions that are nearly as likely as the best. Another way to write one is no rival."""
-        limit, kept = judge.refined_score(self.best.fitted) + _NEARLY, [self.best]
-        for one in self.candidates[1:]:
-            new = all(abs(one.fitted.loss / other.fitted.loss - 1) > 1e-7 for other in kept)
-            if new and judge.refined_score(one.fitted) < limit:
+        def without(out: np.ndarray) -> np.ndarray:
+            return evaluate(refit(fitted.tree, self.sample.pick(~out), 10).tree, x[:, out])
+
+        outs = [rows >= self._trained] if self._trained < len(rows) else [rows == n for n in rows]
+        return Candidate(fitted, np.concatenate(list(map(without, outs))))
+
+    def unrounded(self) -> Candidate:
+        """The best formula with its exact numbers fitted too."""
+        found = self._judge.fit(unrounded(self.best.fitted.tree, self._judge.positive), 30, 1e-8)
+        return self._candidate(found) if found.loss < math.inf else self.best
+
+    def _rivals(self) -> list[Candidate]:
+        """Other functions that are nearly as likely as the best, if it is no constant.
+
+        A constant is no rival, nor is another way to write a formula, or to round its coefficients.
+        """
+        judge, kept = self._judge, [self.best]
+        limit = judge.refined_score(self.best.fitted) + _NEARLY
+
+        def differ(first: Fitted, second: Fitted) -> bool:
+            forms = {outline(unrounded(one.tree, judge.positive)) for one in (first, second)}
+            return len(forms) > 1 and not math.isclose(first.loss, second.loss, rel_tol=1e-7)
+
+        for one in self.candidates[1:] if columns(self.best.fitted.tree) else ():
+            likely = columns(one.fitted.tree) and judge.refined_score(one.fitted) < limit
+            if likely and all(differ(one.fitted, other.fitted) for other in kept):
                 kept.append(one)
         return kept[1:4]
-
-    def _pattern(self, tree: Sum, used: list[int], seed: int) -> float:
-        """The share of the squared residuals that a KAN predicts on new rows, if it is more than chance.
-
-        On m new rows, chance gains about z**2 / m for a normal z. They are a fifth, and z is held to 3.5.
-        """
-        x, y, weight = self.sample.pick(~self.outliers)
-        if len(y) < KAN_ROWS or not used:
-            return 0.0
-        residuals = Sample(x[used], weight * (y - evaluate(tree, x)), np.ones(len(y)))
-        share = fit_surrogate(residuals, seed, logarithmic=False).gain
-        return share if share > min(max(0.03, 60 / len(y)), 0.8) else 0.0
 
     def _verdict(self, exact: bool, pattern: float, too_long: bool) -> tuple[bool, str]:
         from scipy.special import chdtrc
 
         tree, kept = self.best.fitted.tree, self._given.pick(~self.outliers)
         if pattern:
-            return False, "No short law fits: a KAN can still predict what the closest formula leaves."
+            return False, "No short law fits: what the closest formula leaves can still be predicted."
         if too_long:
             return False, "No short law fits: only a long formula comes near the noise."
+        if self._together:
+            return False, (
+                f"No short law fits all the rows: {self._together:,} of the outliers lie side by side, "
+                "so they may be a feature that it misses."
+            )
+        used = sorted(columns(tree))
+        # A formula must predict two settings more than its constants could be tuned to.
+        count = len(doubts.settings(kept.x[used])[0]) if used else math.inf
+        if count < max(FEWEST_ROWS, count_free(tree) + 2):
+            return False, f"No law was shown: {count} different values of its inputs are too few to test it."
         if exact:
             return True, "It is exact, to rounding."
         freedom = max(len(kept.y) - count_free(tree), 1)
@@ -115,14 +129,19 @@ class Assessment:
         # Error bars are seldom right to a tenth, so a smaller excess is no fault of the formula.
         if self._table.has_bars and reduced > 1.2 and chdtrc(freedom, reduced * freedom) < 1e-4:
             return False, f"No short law fits within the error bars: reduced chi-square is {reduced:.3g}."
-        if not columns(tree):
+        if not used:
             return False, "No law was found: no formula predicts y better than a constant does."
+        walk = doubts.walk_score(self.sample._replace(x=self.sample.x[used]))
+        if walk < self._judge.refined_score(self.best.fitted):
+            return False, "No law was shown: a random walk describes these rows as briefly as any formula."
         if len(kept.y) < KAN_ROWS:
-            return (
-                True,
-                f"It is the shortest that fits. {len(kept.y)} rows are too few to check what it leaves.",
-            )
+            return True, f"It is the shortest that fits. {len(kept.y)} rows are too few to be sure of it."
         return True, "What it leaves looks like noise."
+
+    def least_noise(self) -> np.ndarray:
+        """The standard deviation that each row has however small its residual: its error bar, or rounding."""
+        rounding = math.sqrt(self._judge.floor) / self.sample.weight
+        return np.maximum(rounding, 1 / self._given.weight) if self._table.has_bars else rounding
 
     def _rms(self, predicted: np.ndarray) -> float:
         """Of the errors on the last rows, under the user's weights and without the outliers."""

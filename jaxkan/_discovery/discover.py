@@ -11,12 +11,16 @@ from jaxkan._discovery.assessment import Assessment, Candidate
 from jaxkan._discovery.result import Discovery
 from jaxkan._discovery.stages import KAN_ROWS, Course
 from jaxkan._expressions.length import nodes
+from jaxkan._expressions.origins import suited
 from jaxkan._expressions.refit import Fitted
 from jaxkan._expressions.rewrites import as_written
+from jaxkan._expressions.tree import columns
 from jaxkan._progress import progress_bar
 from jaxkan._solvers import marquardt
 from jaxkan._symbolic.edges import Library
+from jaxkan._symbolic.forest import Forest
 from jaxkan._symbolic.formula import Columns, Formula
+from jaxkan._symbolic.precision import of_regression
 
 _MOST_TRAINING_ROWS = 20_000
 
@@ -45,7 +49,7 @@ def discover(
         names: A name for each column. The default is a DataFrame's own, or x0, x1 and so on.
         sample_weight: (n,), the relative weight of each row's squared error.
         errors: The standard deviation of y: one number, or one for each row. With neither this nor
-            weights, the noise is taken to be a fixed amount plus a share of y, and both are estimated.
+            weights, the noise is estimated: a fixed amount, plus a part that grows as y or as its root.
         library: Names and `Function`s that a formula may call. Arithmetic and powers are always allowed.
             The default is exp, log, sin, cos, tan, tanh, arcsin, arctan and abs.
         effort: How long to search, relative to the default.
@@ -79,14 +83,17 @@ def discover(
         course = Course(sample, table.weighted, functions, table.rounding, effort, seed, report)
         found = Assessment([one.tree for one in course.run()], table, trained, course.columns, seed)
 
-    fitted_rows = found.sample.pick(~found.outliers)
+    inputs, target, weight = found.sample.pick(~found.outliers)
+    least_noise = found.least_noise()[~found.outliers]
 
     def formula(one: Candidate) -> Formula:
-        return Formula.of_tree(
-            as_written(one.fitted.tree, found.sample.positive),
+        forest = Forest((), (suited(as_written(one.fitted.tree, found.sample.positive), inputs),))
+        evidence = of_regression(forest, inputs, target[None], weight)
+        return Formula.of_forest(
+            forest,
+            evidence._replace(root=np.minimum(evidence.root, 1 / least_noise[:, None, None])),
             names=labels,
             columns=known,
-            sample=fitted_rows,
             error=found.error(one.fitted.tree),
             held_out_error=found.held_out_error(one),
         )
@@ -95,7 +102,19 @@ def discover(
     front = _front([formula(one) for one in found.candidates if one is not found.best], best)
     outliers = tuple(sorted(table.rows[found.outliers].tolist()))
     rivals = tuple(map(formula, found.rivals))
-    return Discovery(best, front, rivals, found.is_law, found.verdict, found.noise, outliers)
+    verdict = " ".join([found.verdict, *_twins(table.sample.x, columns(found.best.fitted.tree), labels)])
+    unrounded = formula(found.unrounded())
+    return Discovery(best, unrounded, front, rivals, found.is_law, verdict, found.noise, outliers)
+
+
+def _twins(x: np.ndarray, used: set[int], names: Sequence[str]) -> list[str]:
+    """A sentence for each column that the search left out because it equals one of those `used`."""
+    return [
+        f"The columns {names[first]} and {names[other]} are equal, so either may be the one that matters."
+        for first in sorted(used)
+        for other in range(first + 1, len(x))
+        if np.array_equal(x[first], x[other])
+    ]
 
 
 def _own_name(x: object) -> list[str] | None:

@@ -29,7 +29,8 @@ from jaxkan._model.functions import FUNCTIONS, Function
 Product = tuple[Factor, ...]
 
 # Frequencies per standard deviation of the argument. A step of 0.5 starts every fit within its basin.
-_FREQUENCIES = np.arange(0.5, 9, 0.5)
+FASTEST = 8.5
+_FREQUENCIES = np.arange(0.5, FASTEST + 0.5, 0.5)
 # The most products and the most arguments of functions in a dictionary. Simpler ones come first.
 _PRODUCTS, _ARGUMENTS = 2500, 160
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from jaxkan._discovery.additions import Adder
 from jaxkan._discovery.sparse import sparse_trees
-from jaxkan._discovery.substitutions import exchanges, gaps, variations, wraps
+from jaxkan._discovery.substitutions import exchanges, gaps, limits, variations, wraps
 from jaxkan._discovery.workbench import Workbench
 from jaxkan._expressions.length import length
 from jaxkan._expressions.refit import Fitted, Sample
@@ -128,9 +128,10 @@ class Search:
             self._finish(self._bench.relaxed(simplify(tree, self.judge.positive)) if relax else tree)
 
     def polish(self, work: float) -> None:
-        """Round the best three trees afresh on these rows, and shorten them."""
+        """Round the best three trees afresh on these rows, try exponentials for high powers, and shorten."""
         if not self.exact:
             self.add([fitted.tree for fitted in self.leaders(3)[:3]], relax=True)
+            self.add([new for fitted in self.leaders(3)[:3] for new in limits(self._bench, fitted.tree)])
             for fitted in self.leaders(3)[:3]:
                 self._keep(shortened(fitted, self.judge, work / 3))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxkan._discovery import noise, structure
+from jaxkan._discovery.leftovers import completions
 from jaxkan._discovery.reading import Reader
 from jaxkan._discovery.search import LONG, Search
 from jaxkan._discovery.surrogate import fit_surrogate
@@ -13,7 +14,7 @@ from jaxkan._discovery.transforms import transforms
 from jaxkan._expressions.length import length
 from jaxkan._expressions.refit import Fitted, Sample
 from jaxkan._expressions.simplify import simplify
-from jaxkan._expressions.tree import Base, Sum, alone, total
+from jaxkan._expressions.tree import Base, Sum, Term, alone, free, total
 from jaxkan._model.functions import Function
 
 KAN_ROWS = 40
@@ -30,6 +31,13 @@ _FEW_ROWS, _MORE_ROWS = 300, 2000
 _OPENING, _ROUNDS, _FEW_WORK, _MORE_WORK, _FINISH_WORK = 2e6, (5e5, 1e6, 2e6), 20e6, 10e6, 1.5e6
 # How long a search on few and on more rows waits for an improvement.
 _FEW_PATIENCE, _MORE_PATIENCE = 1.6e6, 3e6
+# The most peaks and waves that are added to what the search found, and the search after each.
+_MOST_PIECES, _PIECE_WORK = 3, 2e6
+
+
+def distinct_columns(x: np.ndarray) -> list[int]:
+    """Those that vary, less any that equals an earlier one."""
+    return [n for n, column in enumerate(x) if np.ptp(column) and not (x[:n] == column).all(1).any()]
 
 
 class Course:
@@ -54,9 +62,7 @@ class Course:
         self._given, self._weighted, self._rounding = sample, weighted, rounding
         self._library, self._effort, self._seed, self._report = library, effort, seed, report
         self._sample = sample._replace(weight=sample.weight / (np.linalg.norm(sample.weight * sample.y) or 1))
-        self.columns: list[int] = np.flatnonzero(
-            np.ptp(sample.x, axis=1)
-        ).tolist()  # those that a law may use
+        self.columns = distinct_columns(sample.x)  # those that a law may use
         self._atoms: list[Base] = list(self.columns)  # those, and the sums of them that the KAN points to
 
     @property
@@ -116,14 +122,43 @@ class Course:
 
         return search.run(work * self._effort, patience * self._effort, report)
 
-    def _leaders(self, search: Search) -> list[Sum]:
-        trees = [fitted.tree for fitted in search.leaders(12)]
+    def _leaders(self, search: Search, others: Sequence[Sum] = ()) -> list[Sum]:
+        trees = [*(fitted.tree for fitted in search.leaders(12)), *others]
         self._reweigh(noise.fits_of(trees, self._sample))
+        return trees
+
+    def _completions(self, trees: Sequence[Sum]) -> tuple[Sample, list[Sum]]:
+        """The rows with neighbouring outliers at full weight, and trees with a peak or a wave for them."""
+        weights = noise.weights(self._given, noise.fits_of(trees, self._given), self._weighted)
+        sample = self._given._replace(weight=weights.trusting)
+        level = total(Term(free(np.average(sample.y, weights=sample.weight**2))))
+        hosts = dict.fromkeys([level, *trees])
+        return sample, [
+            new for host in hosts for new in completions(host, sample, self.columns, self._library)
+        ]
+
+    def _completed(self, search: Search) -> list[Sum]:
+        """The leaders, and those of further searches for as long as a peak or a wave improves on them."""
+        trees = self._leaders(search)
+        for _ in range(_MOST_PIECES):
+            hosts = [search.best(evidence).tree for evidence in (math.inf, 15)]
+            if self._sample.loss(hosts[0]) < 100 * self._floor:
+                break
+            sample, seeds = self._completions(hosts)
+            if not seeds:
+                break
+            search = self._search(sample, hosts)
+            record = search.judge.score(search.best())
+            search.add(seeds, relax=True)
+            if search.judge.score(search.best()) > record - 1:
+                break
+            search.run(_PIECE_WORK * self._effort, _FEW_PATIENCE * self._effort)
+            trees = self._leaders(search, trees)
         return trees
 
     def run(self) -> list[Fitted]:
         """The best trees and the front, fitted to all the rows."""
-        seeds = self._read()
+        seeds = self._read() + self._completions([total(Term(free(np.median(self._given.y))))])[1]
         search = self._search(self._sample.pick(slice(_FEW_ROWS)), seeds, relax=True)
         if not self._run(search, _OPENING, _FEW_PATIENCE, 0):
             if length(search.best().tree) > LONG / 2:
@@ -134,7 +169,7 @@ class Course:
             trees = self._leaders(search)
             search = self._search(self._sample.pick(slice(_MORE_ROWS)), trees)
             self._run(search, _MORE_WORK, _MORE_PATIENCE, _OPENING + _FEW_WORK)
-        trees = self._leaders(search)
+        trees = self._completed(search)
         last = self._search(self._sample, trees)
         last.polish(_FINISH_WORK * self._effort)
         return last.leaders(10)

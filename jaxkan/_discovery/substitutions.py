@@ -14,6 +14,7 @@ from jaxkan._expressions.tree import (
     COS,
     EXP,
     LOG,
+    MINUS_ONE,
     ONE,
     SIN,
     Call,
@@ -32,6 +33,9 @@ from jaxkan._expressions.tree import (
     with_term,
 )
 from jaxkan._expressions.values import evaluate
+
+# Laws seldom have a higher power than this.
+_HIGH_POWER = 6
 
 
 def gaps(bench: Workbench, tree: Sum) -> Iterator[tuple[Sum, Path]]:
@@ -94,6 +98,11 @@ def _lookalikes(bench: Workbench, factor: Factor) -> Iterator[Factor]:
     elif isinstance(base, Sum) or base.function in (EXP, LOG):
         inner = base if isinstance(base, Sum) else base.argument
         if isinstance(base, Call) and base.function is EXP:
+            # An exponential is the tail of 1 / (exp(-u) + c), which levels off or has a pole beyond the rows.
+            turned = Call(EXP, inner.scaled(MINUS_ONE))
+            values = evaluate(turned, x)
+            for shift in -0.9 * values.min(), np.quantile(values, 0.1):
+                yield Factor(total(alone(turned), Term(free(shift))), MINUS_ONE)
             # Near its mean, an exponential is 1 plus its argument.
             inner, power = total(*inner.terms, Term(free(1 - evaluate(inner, x).mean()))), ONE
         for new in 1, -1, 0.5, -0.5, 2, -2:
@@ -115,6 +124,18 @@ def variations(bench: Workbench, tree: Sum) -> Iterator[Sum]:
             for other in _lookalikes(bench, factor):
                 bench.work += 200
                 yield with_term(tree, path, bench.matched(old, (*term.without(n).factors, other), adjoint))
+
+
+def limits(bench: Workbench, tree: Sum) -> Iterator[Sum]:
+    """Trees with a high power replaced by the exponential that it imitates: u**p by exp(p u / mean(u))."""
+    for path, term in terms(tree) if EXP in bench.library else ():
+        for n, (base, power) in enumerate(term.factors):
+            if abs(power.value) > _HIGH_POWER and not isinstance(base, Call):
+                varying = Sum(tuple(t for t in (inside(base) or total(alone(base))).terms if t.factors))
+                rate = free(power.value / evaluate(base, bench.sample.x).mean())
+                new = term.without(n).times(Factor(Call(EXP, varying.scaled(rate))))
+                ratio = np.median(bench.values(term) / bench.values(new))
+                yield with_term(tree, path, new.scaled(free(ratio)))
 
 
 def wraps(bench: Workbench, tree: Sum) -> Iterator[Sum]:

@@ -67,9 +67,14 @@ def coefficients() -> Table:
     )
 
 
+def large_power_length(size: float) -> float:
+    """What a power pays for being over 1."""
+    return 1.7 * math.log(max(size, 1))
+
+
 @functools.cache
 def powers() -> Table:
-    whole = [Exact(p, 1, 0, 1, 1.7 * math.log(p)) for p in range(1, 13)]
+    whole = [Exact(p, 1, 0, 1, large_power_length(p)) for p in range(1, 13)]
     halves = [Exact(p, 2, 0, 1, 1.5 + 2 * math.log(p)) for p in (1, 3, 5, 7)]
     others = [(1, 3), (2, 3), (4, 3), (5, 3), (1, 4), (3, 4)]
     return _table([*whole, *halves, *(Exact(p, q, 0, 1, 3.5 + math.log(p * q)) for p, q in others)])

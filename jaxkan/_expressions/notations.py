@@ -37,7 +37,7 @@ class Text:
         return [Piece(self._name(name)) for name in names]
 
     def _name(self, name: str) -> str:
-        if name.isidentifier() and not self._RESERVED.fullmatch(name):
+        if name.isidentifier() and not (self._RESERVED.fullmatch(name) or keyword.iskeyword(name)):
             return name
         escaped = (c if c.isprintable() and c != "\\" else ascii(c)[1:-1] for c in name)
         return "`" + "".join(escaped).replace("`", "\\`") + "`"
@@ -49,7 +49,8 @@ class Text:
         return piece.text if piece.binding >= binding else self.bracketed(piece.text)
 
     def number(self, figures: Figures) -> Piece:
-        return Piece(figures.value if figures.error is None else f"({figures.value} ± {figures.error})")
+        (value, error), power = figures.factored()
+        return Piece(value if error is None else f"({value} ± {error}){power}")
 
     def whole(self, value: int) -> Piece:
         return Piece(str(value))
@@ -80,7 +81,7 @@ class Text:
         )
 
     def power(self, base: Piece, exponent: Piece) -> Piece:
-        plain = re.fullmatch(r"-[\d.]+", exponent.text)
+        plain = re.fullmatch(r"-([\d.]+|\([\d.]+ ± [\d.]+\))", exponent.text)
         raised = exponent.text if plain else self.held(exponent, Binding.ATOM)
         return Piece(f"{self.held(base, Binding.ATOM)}**{raised}", Binding.POWER)
 
@@ -162,10 +163,10 @@ class Latex(Text):
         return rf"\left({text}\right)"
 
     def number(self, figures: Figures) -> Piece:
-        texts = [re.sub(r"e(-?\d+)", r" \\cdot 10^{\1}", part) for part in figures if part is not None]
-        if len(texts) > 1:
-            return Piece(self.bracketed(r" \pm ".join(texts).replace("inf", r"\infty")))
-        return Piece(texts[0], Binding.PRODUCT if "e" in figures.value else Binding.ATOM)
+        (value, error), power = figures.factored()
+        text = value if error is None else self.bracketed(rf"{value} \pm {error}") + power
+        binding = Binding.PRODUCT if power or (error is None and "e" in value) else Binding.ATOM
+        return Piece(re.sub(r"e(-?\d+)", r" \\cdot 10^{\1}", text).replace("inf", r"\infty"), binding)
 
     def pi(self) -> Piece:
         return Piece(r"\pi")

@@ -9,6 +9,7 @@ from jaxkan._expressions.rounding import Judge
 from jaxkan._expressions.simplify import is_positive, pivot, shifted, simplify
 from jaxkan._expressions.tree import (
     COS,
+    LOG,
     ONE,
     SIN,
     Call,
@@ -92,6 +93,24 @@ def equivalents(tree: Sum) -> Iterator[Sum]:
     for path, term in terms(tree):
         for parts in _expanded(term):
             yield with_term(tree, path, *parts)
+
+
+def unrounded(tree: Sum, positive: Container[int]) -> Sum:
+    """With every coefficient free, and every fractional power but a square root."""
+
+    def loosened(term: Term) -> Term:
+        factors = []
+        for base, power in term.factors:
+            if isinstance(base, Call) and base.function is LOG:
+                # A scale within a logarithm would only repeat a constant beside it.
+                first, *rest = base.argument.terms
+                if abs(first.coefficient.value) == 1:
+                    base = Call(LOG, total(Term(Number(first.coefficient.value), first.factors), *rest))
+            plain = power.value % 1 == 0 or abs(power.value) == 0.5
+            factors.append(Factor(base, power if plain else free(power.value)))
+        return Term(free(term.coefficient.value), tuple(factors))
+
+    return simplify(map_terms(tree, loosened), positive)
 
 
 def reductions(tree: Sum, judge: Judge) -> Iterator[Sum]:

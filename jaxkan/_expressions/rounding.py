@@ -16,6 +16,9 @@ from jaxkan._expressions.tree import Number, Slot, Sum, slots, with_numbers
 _LOG_RANGE = 10.0
 # Even a constant that is barely determined costs this many nats, so that it is never worth adding.
 _FEWEST_DIGITS = 5.0
+# A constant whose error is over this share of its size is ill determined. Its formula is near a limit in
+# which it is a simpler one, as (x + c)**-p is near an exponential, and it pays these nats on top.
+_VAGUE, _VAGUENESS = 1 / 3, 3.0
 # `length` prices the symbols that are written, but not each choice to write none: no coefficient, no
 # power, no further factor. Those add about this share, which matters when thousands of trees compete.
 _UNPRICED = 0.35
@@ -33,6 +36,16 @@ def _digits(slot: Slot, size: float, error: float) -> float:
     """The nats that it takes to write a constant to within its standard error."""
     size = max(size, error, slot.factor is not None)
     return math.log(_LOG_RANGE * size / (math.sqrt(2 * math.pi) * error + 1e-300))
+
+
+def _symbols(tree: Sum) -> float:
+    """The tree's length without its free constants."""
+    return lengths.length(tree) - lengths.FREE * count_free(tree)
+
+
+def rough_length(tree: Sum) -> float:
+    """The least that `Judge.refined_score` charges for a tree of this form."""
+    return (1 + _UNPRICED) * _symbols(tree) + _FEWEST_DIGITS * count_free(tree)
 
 
 @dataclasses.dataclass
@@ -58,20 +71,27 @@ class Judge:
     def score(self, fitted: Fitted) -> float:
         return self.evidence / 2 * math.log(fitted.loss + self.floor) + lengths.length(fitted.tree)
 
+    @np.errstate(all="ignore")
     def refined_score(self, fitted: Fitted) -> float:
         """The score with each free constant paying for its own digits, as in Laplace's approximation.
 
         At one price for all, a formula whose rough constants happen to be fractions would beat the law,
-        and on few rows a formula could buy a close fit with precise constants.
+        and on few rows a formula could buy a close fit with precise constants. Constants that make up for
+        one another are each vague, but must be written to match, so each pays given those after it.
         """
-        symbols = lengths.length(fitted.tree) - lengths.FREE * count_free(fitted.tree)
-        variance, score = fitted.loss + self.floor, self.score(fitted) + _UNPRICED * symbols
-        for slot, spread in zip(
-            slots(fitted.tree), sensitivity(fitted.tree, self.sample).diagonal(), strict=True
-        ):
-            if 0 < spread * variance < math.inf:
-                digits = _digits(slot, abs(slot.number.value), math.sqrt(spread * variance))
-                score += max(digits, _FEWEST_DIGITS) - lengths.FREE
+        score = self.score(fitted) + _UNPRICED * _symbols(fitted.tree)
+        covariance = sensitivity(fitted.tree, self.sample) * (fitted.loss + self.floor)
+        errors = np.sqrt(covariance.diagonal())
+        for n, slot in reversed(list(enumerate(slots(fitted.tree)))):
+            size = abs(slot.number.value)
+            if slot.factor:
+                score += lengths.large_power_length(size)
+            # A coefficient is vague whenever its term's other constants are, and they have paid for that.
+            if errors[n] > _VAGUE * size and (slot.factor or count_free(Sum((slot.term,))) == 1):
+                score += _VAGUENESS
+            if 0 < covariance[n, n] < math.inf:
+                score += max(_digits(slot, size, math.sqrt(covariance[n, n])), _FEWEST_DIGITS) - lengths.FREE
+                covariance = covariance - np.outer(covariance[n] / covariance[n, n], covariance[n])
         return score
 
     def fit(self, tree: Sum, steps: int = 30, tolerance: float = 1e-3) -> Fitted:

@@ -20,6 +20,13 @@ class Figures(NamedTuple):
     value: str
     error: str | None = None
 
+    def factored(self) -> tuple["Figures", str]:
+        """Without the power of ten that a value and its error share, and that power, as in `e-11`."""
+        value, mark, exponent = self.value.partition("e")
+        if self.error and mark and self.error.endswith(mark + exponent):
+            return Figures(value, self.error.partition("e")[0]), mark + exponent
+        return self, ""
+
 
 class Notation(Protocol[T]):
     def number(self, figures: Figures) -> T: ...
@@ -52,7 +59,10 @@ def with_error(value: float, error: float) -> Figures:
     digits = math.floor(math.log10(abs(value))) - place + 1
     if -7 <= place <= 0 and digits <= 17:
         return Figures(f"{abs(value):.{-place}f}", f"{error:.{-place}f}")
-    return Figures(decimal(value, max(digits, 2)), decimal(error, 2))
+    # The two share a power of ten, so that their digits line up.
+    exponent = math.floor(math.log10(max(abs(value), error)))
+    places, unit = min(exponent - place, 16), 10.0**exponent
+    return Figures(*(f"{size / unit:.{places}f}e{exponent}" for size in (abs(value), error)))
 
 
 def _fraction(size: float) -> Fraction | None:

@@ -57,5 +57,6 @@ def plot_front(found: Found, *, ax: "Axes | None" = None) -> "Figure":
     ax.set(xlabel="size", ylabel="RMS error", yscale="log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False)
+    # Under the axes, since points can lie in every corner of them.
+    ax.legend(frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.15), fontsize="small")
     return figure_of(ax)

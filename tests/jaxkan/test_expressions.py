@@ -9,6 +9,8 @@ from scipy.optimize import curve_fit
 
 import jaxkan
 from jaxkan._expressions.arrange import arranged
+from jaxkan._expressions.notations import Latex, Text
+from jaxkan._expressions.origins import suited
 from jaxkan._expressions.refit import Sample, refit, standard_errors
 from jaxkan._expressions.rewrites import as_written, equivalents, shortened
 from jaxkan._expressions.rounding import Judge
@@ -30,6 +32,7 @@ from jaxkan._expressions.tree import (
     with_numbers,
 )
 from jaxkan._expressions.values import Program, evaluate
+from jaxkan._expressions.writing import with_error
 from jaxkan._model.functions import FUNCTIONS
 from tests.jaxkan.trees import POSITIVE, cases, values_of
 
@@ -209,6 +212,37 @@ def test_laws_come_out_as_a_person_writes_them(text, term):
     assert formula_of(as_written(simplify(total(term), range(4)), range(4)), x).text() == text
 
 
+def growth(size, rate):
+    return alone(Call(EXP, total(alone(0, coefficient=free(rate)))), coefficient=free(size))
+
+
+SUITED = {
+    "830/(1 + exp(0.15*(1986 - a)))": alone(
+        total(growth(math.exp(0.15 * 1986), -0.15), Term(Number(1.0))), Number(-1.0), free(830)
+    ),
+    "5.3*exp(0.02*(a - 1950))": growth(5.3 * math.exp(-0.02 * 1950), 0.02),
+    "2.5*b/(1 - 0.00125*b)": quotient([(1, 1)], [(total(alone(1), Term(free(-800))), 1)], -2000.0)._replace(
+        coefficient=free(-2000)
+    ),
+    "3.1*exp(0.0001*b)": alone(Call(EXP, total(alone(1, coefficient=free(1e-4)))), coefficient=free(3.1)),
+}
+
+
+@pytest.mark.parametrize(("text", "term"), SUITED.items(), ids=SUITED)
+def test_constants_suit_the_range_of_the_rows(text, term):
+    x = np.array([np.linspace(1950, 2024, 50), np.linspace(0, 20, 50)])
+    tree = suited(total(term), x)
+    np.testing.assert_allclose(evaluate(tree, x), evaluate(total(term), x), rtol=1e-11)
+    assert formula_of(tree, x).text() == text
+
+
+def test_a_value_and_its_error_share_their_power_of_ten():
+    figures = with_error(6.674e-11, 1.2e-14)
+    assert Text().number(figures).text == "(6.6740 ± 0.0012)e-11"
+    assert Latex().number(figures).text == r"\left(6.6740 \pm 0.0012\right) \cdot 10^{-11}"
+    assert Text().number(with_error(17200, 530)).text == "(1.720 ± 0.053)e4"
+
+
 def test_latex_and_standard_errors_in_print():
     x = np.random.default_rng(0).uniform(1, 9, (2, 400))
     tree = total(*LAWS["saturation"].terms, alone(1, Number(1.5), free(-2.5e-9)))
@@ -230,7 +264,7 @@ def test_odd_names_stay_distinct_and_stay_text():
     x = np.random.default_rng(0).uniform(1, 2, (len(names), 50))
     tree = total(*(alone(n, Number(2.0), Number(math.pi * (n + 1))) for n in range(len(names))))
     formula = formula_of(tree, x, names)
-    assert formula.text().startswith("pi*`a+b`**2 + 2*pi*medical**2 + 3*pi*float**2 + 4*pi*lambda**2")
+    assert formula.text().startswith("pi*`a+b`**2 + 2*pi*medical**2 + 3*pi*float**2 + 4*pi*`lambda`**2")
     assert "6*pi*`pi`**2" in formula.text() and "\n" not in formula.text() + formula.latex()
     assert all(
         part in formula.latex() for part in (r"\mathrm{medical}", r"\text{x1}", r"\text{x\_1}", r"\lambda")
