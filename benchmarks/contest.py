@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from benchmarks import environments
+from benchmarks.figures import Figure
 from benchmarks.implementations import Implementation
 from benchmarks.processes import Process
 from benchmarks.shapes import Shape
@@ -45,14 +46,17 @@ class Entry:
     detail: str = ""
     steady: dict[str, Timing] = field(default_factory=dict)
     first_call: dict[str, float] = field(default_factory=dict)
+    error: float | None = None  # of the outputs, relative to the same model in float64
     resting_memory: int = 0
     peak_memory: int = 0
     device_peak: int | None = None
     device_name: str = ""
     versions: dict[str, str] = field(default_factory=dict)
 
-    def median(self, measure: str) -> float | None:
-        return self.steady[measure].median if measure in self.steady else None
+    def seconds(self, measure: str) -> Figure | None:
+        """The median and the quartiles of a call's time."""
+        timing = self.steady.get(measure)
+        return Figure(timing.median, timing.low, timing.high) if timing else None
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
@@ -82,6 +86,8 @@ class _Contestant:
     def warm_up(self, measure: str) -> None:
         if (seconds := self.ask("first_call", measure=measure)) is not None:
             self.entry.first_call[measure] = seconds
+        if measure == "forward":
+            self.entry.error = self.ask("error")
 
 
 class Arena:
@@ -98,13 +104,21 @@ class Arena:
                 self._processes[name] = Process(implementation.python, env=_environment(settings.device))
         contestants = {name: _Contestant(self._processes[name], settings.timeout) for name in lineup}
         list(self._pool.map(lambda name: contestants[name].load(*lineup[name], settings.device), lineup))
+        before: dict[str, float | None] = {}
         for measure in settings.measures:
+            if measure == "step" and "forward" in settings.measures:
+                before = {name: contestant.ask("loss") for name, contestant in contestants.items()}
             # A GPU's host has cores to spare for compiling side by side. On a CPU it would distort the times.
             each = self._pool.map if settings.device == "gpu" else map
             list(each(_Contestant.warm_up, contestants.values(), [measure] * len(contestants)))
             _take_turns(list(contestants.values()), measure, settings)
         for name, contestant in contestants.items():
             entry = contestant.entry
+            if (first := before.get(name)) and (last := contestant.ask("loss")) and not last < first:
+                entry.status, entry.steady = "failed", {}
+                entry.detail = (
+                    f"Its steps took the loss from {first:.6g} to {last:.6g}, so they do not train."
+                )
             entry.device_peak = contestant.ask("unload")
             if entry.status != "ok" or max(entry.peak_memory, entry.device_peak or 0) > _WORN_OUT:
                 self._processes.pop(name).close()

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from benchmarks import UsageError, environments, require_known
 
-OURS, FLOOR = "ours", "floor"
+OURS, OURS_NNX, FLOOR = "ours", "ours-nnx", "floor"
 
 # Each built-in name, and the environment that `python -m benchmarks setup` makes for it.
 BUILT_IN = {
     OURS: None,
+    OURS_NNX: None,
     "pykan": "torch",
     "inkan": "torch",
     "inkan-whole": "torch",
@@ -40,7 +41,19 @@ def assignment(text: str) -> tuple[str, str]:
     raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PATH.")
 
 
+def add_adapter_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--adapter",
+        type=assignment,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="another implementation",
+    )
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(adapter=[])
     parser.add_argument("--only", nargs="+", metavar="NAME", help="run only these implementations")
     parser.add_argument(
         "--python",
@@ -52,13 +65,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose(
-    args: argparse.Namespace, names: Sequence[str], adapters: Sequence[tuple[str, str]] = ()
-) -> list[Implementation]:
-    """The built-in `names` and the user's `adapters`, as `--only` and `--python` ask."""
+def choose(args: argparse.Namespace, names: Sequence[str]) -> list[Implementation]:
+    """The built-in `names` and the user's adapters, as `--only` and `--python` ask."""
     files = {name: adapter_file(name) for name in names}
-    for name, path in adapters:
-        if name in files:
+    for name, path in args.adapter:
+        if name in files or name in BUILT_IN:
             raise UsageError(f"--adapter {name}: that name is taken, so pick another.")
         files[name] = Path(path).expanduser().resolve()
         if not files[name].is_file():

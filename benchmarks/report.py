@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from benchmarks import machine
+from benchmarks.figures import Figure
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,24 @@ class Table:
 
 @dataclass(frozen=True)
 class Check:
-    """A measured figure and its bounds. A value of None means that this run did not measure it."""
+    """A measured figure and its bounds. A value of None means that this run did not measure it.
+
+    A figure whose `spread`, (low, high), reaches to both sides of a bound gets no verdict.
+    """
 
     name: str
     value: float | None
     at_least: float | None = None
     at_most: float | None = None
+    spread: tuple[float, float] | None = None
+
+    @classmethod
+    def of(
+        cls, name: str, figure: Figure | None, at_least: float | None = None, at_most: float | None = None
+    ) -> Self:
+        if figure is None:
+            return cls(name, None, at_least, at_most)
+        return cls(name, figure.value, at_least, at_most, (figure.low, figure.high))
 
     @property
     def target(self) -> str:
@@ -41,36 +54,51 @@ class Check:
         return ", ".join(f"{sign} {_cell(bound)}" for sign, bound in bounds if bound is not None)
 
     @property
+    def measured(self) -> float | Figure | None:
+        return Figure(self.value, *self.spread) if self.spread and self.value is not None else self.value
+
+    @property
     def verdict(self) -> str:
         if self.value is None:
             return "not measured"
         if not self.target:
             return ""
-        low = -math.inf if self.at_least is None else self.at_least
-        high = math.inf if self.at_most is None else self.at_most
-        return "met" if low <= self.value <= high else "MISSED"
+        least = -math.inf if self.at_least is None else self.at_least
+        most = math.inf if self.at_most is None else self.at_most
+        low, high = self.spread or (self.value, self.value)
+        if least <= low and high <= most:
+            return "met"
+        return "too close to call" if low <= most and least <= high else "MISSED"
 
 
 @dataclass(frozen=True)
-class Bars:
-    """One panel of the plot: for each label, one mark per series. None leaves a gap."""
+class Points:
+    """One panel of the plot: for each label, a point for each series, with its spread. None leaves a gap."""
 
     axis: str
     labels: Sequence[str]
-    series: Mapping[str, Sequence[float | None]]
+    series: Mapping[str, Sequence[Figure | float | None]]
     log: bool = True
+    reference: float | None = None  # where to draw a line, such as at a ratio of 1
 
     def __call__(self, axes: Any) -> None:
-        height = 0.8 / max(len(self.series), 1)
+        height, drawn = 0.6 / max(len(self.series), 1), []
         for index, (name, values) in enumerate(self.series.items()):
-            places = [row - 0.4 + (index + 0.5) * height for row in range(len(values))]
-            axes.barh(
-                places,
-                [math.nan if value in (None, math.inf) else value for value in values],
-                height,
-                label=name,
-            )
-        if self.log and any(0 < (value or 0) < math.inf for row in self.series.values() for value in row):
+            figures = {
+                row - 0.3 + (index + 0.5) * height: Figure.of([v]) if isinstance(v, int | float) else v
+                for row, v in enumerate(values)
+                if v is not None
+            }
+            finite = {place: figure for place, figure in figures.items() if math.isfinite(figure.value)}
+            drawn += [figure.value for figure in finite.values()]
+            [dots] = axes.plot([figure.value for figure in finite.values()], list(finite), "o", label=name)
+            for place, figure in finite.items():
+                axes.plot([figure.low, figure.high], [place, place], color=dots.get_color())
+        if self.reference is not None:
+            axes.axvline(self.reference, color="gray", linewidth=1)
+        axes.set_ylim(-0.5, max(len(self.labels), 1) - 0.5)
+        axes.grid(axis="y", alpha=0.3)
+        if self.log and max(drawn, default=0) > 0:
             axes.set_xscale("log")
         axes.set_yticks(range(len(self.labels)), self.labels)
         axes.set_xlabel(self.axis)
@@ -88,7 +116,7 @@ class Report:
         tables: The measurements, for reading.
         checks: The targets, shown first.
         data: The measurements in full, for the JSON file. Dataclasses and NumPy values are welcome.
-        plots: One function per panel, given Matplotlib axes; `Bars` is such a function.
+        plots: One function per panel, given Matplotlib axes; `Points` is such a function.
         versions: The package versions of each other process that took part, by name.
         device: The accelerator, if one was used.
     """
@@ -112,7 +140,7 @@ class Report:
             "checks": [{**dataclasses.asdict(check), "verdict": check.verdict} for check in self.checks],
             "data": self.data,
         }
-        targets = [(check.name, check.value, check.target, check.verdict) for check in self.checks]
+        targets = [(check.name, check.measured, check.target, check.verdict) for check in self.checks]
         listed = [(who, ", ".join(map(" ".join, found.items()))) for who, found in versions.items()]
         tables = [
             Table("Targets", ("figure", "measured", "target", "verdict"), targets),
@@ -130,10 +158,10 @@ class Report:
         return text
 
     def _plot(self, path: Path) -> None:
-        from matplotlib.figure import Figure
+        from matplotlib.figure import Figure as Canvas
 
-        rows = max(len(panel.labels) if isinstance(panel, Bars) else 0 for panel in self.plots)
-        figure = Figure(figsize=(6.5 * len(self.plots), max(4, 1.5 + 0.5 * rows)), layout="constrained")
+        rows = max(len(panel.labels) if isinstance(panel, Points) else 0 for panel in self.plots)
+        figure = Canvas(figsize=(6.5 * len(self.plots), max(4, 1.5 + 0.5 * rows)), layout="constrained")
         figure.suptitle(self.title)
         for panel, axes in zip(
             self.plots, figure.subplots(1, len(self.plots), squeeze=False)[0], strict=True
@@ -154,6 +182,9 @@ def to_json(value: Any) -> str:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, Figure):
+        spread = f" ({_cell(value.low)} to {_cell(value.high)})" if value.low < value.high else ""
+        return _cell(value.value) + spread
     if isinstance(value, float):
         return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
     return "-" if value is None else " ".join(str(value).replace("|", r"\|").split())

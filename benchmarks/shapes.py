@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from typing import Self
 
 MOST_WORK = 2e9
+# A layer with this many inputs and outputs spends most of its time in matmuls.
+WIDE = 64
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ class Shape:
 
     @property
     def wide(self) -> bool:
-        """Whether the layer with the most edges has 64 inputs and 64 outputs or more."""
-        return min(max(itertools.pairwise(self.widths), key=math.prod)) >= 64
+        """Whether the layer with the most edges is wide."""
+        return min(max(itertools.pairwise(self.widths), key=math.prod)) >= WIDE
 
 
 STANDARD = (

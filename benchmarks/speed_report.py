@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks.contest import Entry
-from benchmarks.implementations import FLOOR, OURS
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks.figures import Figure, combined, quotient
+from benchmarks.implementations import FLOOR, OURS, OURS_NNX
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.shapes import Shape
 from benchmarks.timing import duration, geometric_mean
-from benchmarks.trials import known, last_line, ratio
+from benchmarks.trials import last_line
 
 Entries = Mapping[str, Entry]
 Results = Mapping[Shape, Entries]
 
-NOISE = 0.05
 _TITLES = {"forward": "Forward pass", "gradient": "Forward and backward pass", "step": "Adam step"}
+# The lead over the fastest peer that is aimed for: in geometric mean, and on the worst shape.
+_TARGETS = {"gradient": (3, 1.5), "forward": (2.5, 1)}
 
 
 @dataclass(frozen=True)
@@ -27,31 +29,32 @@ class Pair:
     on_large: Entry | None
 
     @property
-    def times(self) -> list[float | None]:
-        return [entry.median("gradient") if entry else None for entry in (self.on_small, self.on_large)]
+    def times(self) -> list[Figure | None]:
+        return [entry.seconds("gradient") if entry else None for entry in (self.on_small, self.on_large)]
 
     @property
-    def growth(self) -> float | None:
+    def growth(self) -> Figure | None:
         """The larger shape's time per row over the smaller's."""
-        small, large = self.times
-        return large / small * self.small.batch / self.large.batch if small and large else None
+        growth = quotient(*reversed(self.times))
+        return growth and growth.scaled(self.small.batch / self.large.batch)
 
 
-def _median(entries: Entries, name: str, measure: str) -> float | None:
-    return entries[name].median(measure) if name in entries else None
+def seconds(entries: Entries, name: str, measure: str) -> Figure | None:
+    return entries[name].seconds(measure) if name in entries else None
 
 
-def lead(entries: Entries, measure: str, over: str | None = None) -> float | None:
-    """The time of `over`, by default of the fastest peer, over ours. Zero if only we have no time."""
-    rivals = [over] if over else [name for name in entries if name not in (OURS, FLOOR)]
-    theirs = min(known(_median(entries, name, measure) for name in rivals), default=None)
-    if theirs is None or OURS not in entries:
+def lead(entries: Entries, measure: str, over: Sequence[str] = (), of: str = OURS) -> Figure | None:
+    """The time of the fastest of `over`, by default of all peers, over ours. Zero if only we have no time."""
+    rivals = over or [name for name in entries if name not in (OURS, OURS_NNX, FLOOR)]
+    times = filter(None, (seconds(entries, name, measure) for name in rivals))
+    theirs = min(times, key=lambda time: time.value, default=None)
+    if theirs is None or of not in entries:
         return None
-    return ratio(theirs, _median(entries, OURS, measure)) or 0.0
+    return quotient(theirs, seconds(entries, of, measure)) or Figure(0.0, 0.0, 0.0)
 
 
-def _over_floor(entries: Entries, measure: str) -> float | None:
-    return ratio(_median(entries, OURS, measure), _median(entries, FLOOR, measure))
+def _over_floor(entries: Entries, measure: str) -> Figure | None:
+    return quotient(seconds(entries, OURS, measure), seconds(entries, FLOOR, measure))
 
 
 def checks(
@@ -60,44 +63,46 @@ def checks(
     found = []
     filled = {f"{name} shapes": group for name, group in groups.items() if group}
     sets = {"all shapes": list(results), **filled} if len(filled) > 1 else filled
-    for measure in (measure for measure in ("gradient", "forward") if measure in measures):
-        for rival, over, target in (("fastest peer", None, 2.5), ("pykan", "pykan", 25)):
+    for measure in (measure for measure in _TARGETS if measure in measures):
+        overall, at_worst = _TARGETS[measure]
+        for label, over, of, target in (
+            ("fastest peer / ours", (), OURS, overall),
+            ("pykan / ours", ("pykan",), OURS, 30),
+            ("fastest peer / ours through nnx.jit", (), OURS_NNX, None),
+        ):
             for name, group in sets.items():
-                leads = known(lead(results[shape], measure, over) for shape in group)
-                label = f"{measure}: {rival} / ours, geometric mean, {name} ({len(leads)} of {len(group)})"
-                found.append(Check(label, geometric_mean(leads), at_least=target))
-        worst = min(known(lead(entries, measure) for entries in results.values()), default=None)
-        found.append(Check(f"{measure}: fastest peer / ours, worst shape", worst, at_least=1 / (1 + NOISE)))
-    wide = known(_over_floor(entries, "gradient") for shape, entries in results.items() if shape.wide)
-    found.append(Check("gradient: ours / floor, worst wide shape", max(wide, default=None), at_most=1.25))
-    grids = known(pair.growth for pair in pairs if pair.small.grid != pair.large.grid)
-    batches = known(pair.growth for pair in pairs if pair.small.batch != pair.large.batch)
+                leads = [one for shape in group if (one := lead(results[shape], measure, over, of))]
+                title = f"{measure}: {label}, geometric mean, {name} ({len(leads)} of {len(group)})"
+                found.append(Check.of(title, combined(geometric_mean, leads), at_least=target))
+        worst = combined(min, (lead(entries, measure) for entries in results.values()))
+        found.append(Check.of(f"{measure}: fastest peer / ours, worst shape", worst, at_least=at_worst))
+    wide = combined(max, (_over_floor(entries, "gradient") for entries in results.values()))
+    grids = combined(max, (pair.growth for pair in pairs if pair.small.grid != pair.large.grid))
+    batches = combined(max, (pair.growth for pair in pairs if pair.small.batch != pair.large.batch))
     return [
         *found,
-        Check("gradient: grid 200 / grid 20 on 2-5-1", max(grids, default=None), at_most=2),
-        Check(
-            "gradient: time per row at ten times the batch, worst",
-            max(batches, default=None),
-            at_most=1 + NOISE,
-        ),
+        Check.of("gradient: ours / floor, worst wide shape", wide, at_most=1.25),
+        Check.of("gradient: grid 200 / grid 20 on 2-5-1", grids, at_most=2),
+        Check.of("gradient: time per row at ten times the batch, worst", batches, at_most=1.05),
     ]
 
 
 def _steady_table(names: Sequence[str], measure: str, results: Results) -> Table:
     rows: list[tuple[object, ...]] = []
     for shape, entries in results.items():
+        absent = None if entries else "not run"
         times = (
-            entries[name].steady.get(measure, entries[name].status) if entries else "not run"
+            entries[name].steady.get(measure, entries[name].status) if name in entries else absent
             for name in names
         )
-        ratios = lead(entries, measure), lead(entries, measure, "pykan"), _over_floor(entries, measure)
+        ratios = lead(entries, measure), lead(entries, measure, ["pykan"]), _over_floor(entries, measure)
         rows.append((f"{shape}{' (wide)' * shape.wide}", *times, *ratios * (OURS in names)))
     leads = ("fastest peer / ours", "pykan / ours", "ours / floor") * (OURS in names)
     return Table(
         _TITLES[measure],
         ("widths:grid:batch", *names, *leads),
         rows,
-        "Median ± half the interquartile range.",
+        "Median ± half the interquartile range. A ratio's range divides opposite quartiles.",
     )
 
 
@@ -138,7 +143,7 @@ def build(
             "Scaling of jaxkan's forward and backward pass",
             ("from", "to", "time", "time", "growth of the time per row"),
             [
-                (pair.small, pair.large, *(time and duration(time) for time in pair.times), pair.growth)
+                (pair.small, pair.large, *(time and duration(time.value) for time in pair.times), pair.growth)
                 for pair in pairs
             ],
         ),
@@ -146,7 +151,10 @@ def build(
             "Compile time",
             ("widths:grid:batch", *names),
             [
-                (shape, *(_compile_time(entries[name], measures) for name in names))
+                (
+                    shape,
+                    *(_compile_time(entries[name], measures) if name in entries else None for name in names),
+                )
                 for shape, entries in done.items()
             ],
             f"Seconds that the first call takes beyond the median, for {' / '.join(measures)}. "
@@ -155,10 +163,23 @@ def build(
         Table(
             "Peak memory",
             ("widths:grid:batch", *names),
-            [(shape, *(_memory(entries[name]) for name in names)) for shape, entries in done.items()],
+            [
+                (shape, *(_memory(entries[name]) if name in entries else None for name in names))
+                for shape, entries in done.items()
+            ],
             "MiB on the device."
             if device
             else "MiB of the whole process, and in brackets what the calls added.",
+        ),
+        Table(
+            "Error of the outputs",
+            ("widths:grid:batch", *names),
+            [
+                (shape, *(entries[name].error if name in entries else None for name in names))
+                for shape, entries in done.items()
+                if "forward" in measures
+            ],
+            "Relative to the same model in float64. Float32 gives about 1e-6, and TF32 about 3e-4.",
         ),
         Table(
             "Runs without a result",
@@ -167,10 +188,14 @@ def build(
         ),
     ]
     plots = [
-        Bars(
-            f"{_TITLES[measure]}, seconds",
+        Points(
+            f"{_TITLES[measure]}: time relative to {names[0]}",
             [str(shape) for shape in results],
-            {name: [_median(entries, name, measure) for entries in results.values()] for name in names},
+            {
+                name: [lead(entries, measure, [name], names[0]) for entries in results.values()]
+                for name in names[1:]
+            },
+            reference=1,
         )
         for measure in measures
     ]

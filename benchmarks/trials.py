@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import implementations, machine, require_known
+from benchmarks.figures import Figure
 from benchmarks.processes import Outcome, Process
 from benchmarks.report import Table, to_json
 
@@ -27,6 +28,8 @@ _KEEPS_ITS_PROCESS = "pykan"
 @dataclass(frozen=True)
 class Trial:
     """One call of `function` in benchmarks/workflows/IMPLEMENTATION.py, which returns a dictionary.
+
+    An implementation that `--adapter` names has its function in that file.
 
     With `borrows=(other, key)`, it also gets that entry of the other implementation's result for the same
     case and seed, and is not run without it.
@@ -93,6 +96,11 @@ class Results:
         values = self.values(implementation, case, name)
         return statistics.median(values) if values else None
 
+    def figure(self, implementation: str, case: str, name: str) -> Figure | None:
+        """The median and the range over the seeds."""
+        values = self.values(implementation, case, name)
+        return Figure.of(values) if values else None
+
     @property
     def versions(self) -> dict[str, dict[str, str]]:
         return {key[0]: outcome.versions for key, outcome in self.outcomes.items() if outcome.ok}
@@ -157,8 +165,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def collect(args: argparse.Namespace, trials: Sequence[Trial]) -> Results:
     """Make the runs that the command line asks for, and return them with the other stored ones."""
     require_known("--cases", args.cases or (), dict.fromkeys(trial.case for trial in trials))
-    names = list(dict.fromkeys(trial.implementation for trial in trials))
-    pythons = {chosen.name: chosen.python for chosen in implementations.choose(args, names)}
+    names = [who for who in dict.fromkeys(t.implementation for t in trials) if who not in dict(args.adapter)]
+    chosen = {one.name: one for one in implementations.choose(args, names)}
     trials = [trial for trial in trials if not args.cases or trial.case in args.cases]
     store, deadline = Store(args.out / args.command), time.monotonic() + args.stop_after
     outcomes: dict[tuple[str, str, int], Outcome] = {}
@@ -176,11 +184,16 @@ def collect(args: argparse.Namespace, trials: Sequence[Trial]) -> Results:
                 arguments[key] = source.value[key]
             stored = store.read(name, arguments)
             outcome = Outcome(**stored) if stored else None
-            if who in pythons and not (args.resume and outcome) and time.monotonic() < deadline:
+            if who in chosen and not (args.resume and outcome) and time.monotonic() < deadline:
                 if who not in processes:
-                    processes[who] = stack.enter_context(Process(pythons[who], env={"JAX_PLATFORMS": "cpu"}))
-                target = f"benchmarks.workflows.{who}:{trial.function}"
-                fresh = processes[who].call(target, timeout=args.timeout, **arguments)
+                    processes[who] = stack.enter_context(
+                        Process(chosen[who].python, env={"JAX_PLATFORMS": "cpu"})
+                    )
+                target, extra = f"benchmarks.workflows.{who}:{trial.function}", {}
+                if who not in names:
+                    target = "benchmarks.workflows:adapted"
+                    extra = {"file": chosen[who].adapter, "function": trial.function}
+                fresh = processes[who].call(target, timeout=args.timeout, **arguments, **extra)
                 if who != _KEEPS_ITS_PROCESS or not fresh.ok:
                     processes.pop(who).close()
                 print(f"{name}: {_summary(fresh)}", file=sys.stderr, flush=True)

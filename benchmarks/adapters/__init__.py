@@ -40,6 +40,8 @@ class Calls:
         step: Takes that gradient and one Adam step.
         device_name: The accelerator's name, on a GPU.
         device_peak: Returns the most bytes held on the accelerator so far, on a GPU.
+        exact: Evaluates the model on some rows of inputs in float64, to check `forward` against.
+        is_model: False for calls whose results mean nothing, and so are not checked.
     """
 
     forward: Callable[[], object]
@@ -47,3 +49,5 @@ class Calls:
     step: Callable[[], object]
     device_name: str = ""
     device_peak: Callable[[], int] | None = None
+    exact: Callable[[np.ndarray], np.ndarray] | None = None
+    is_model: bool = True

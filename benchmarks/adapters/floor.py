@@ -1,42 +1,39 @@
-"""The matmuls of a dense cubic KAN and nothing else.
+"""The multiply-adds of a network's wide layers, at the rate of one large matmul. It is no model.
 
-A layer contracts grid + 3 splines and one base function per input, so each weight matrix has
-in * (grid + 4) rows. The first layer's features are made beforehand. Later layers repeat or pad their
-input, which stands in for a basis that costs no arithmetic.
+A dense cubic layer multiplies grid + 4 features of each input. The gradient does so again for the weights,
+and in every layer but the first for the inputs. Narrow layers and the basis count as free.
 """
 
 import itertools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.adapters import Calls, Task
-from benchmarks.adapters.for_jax import function_calls
+from benchmarks.shapes import WIDE
+
+# Large enough for a matmul to reach its best rate, while the square operand stays in the cache.
+_SIDE = 512
 
 
-def _batch_first(weights: list[jax.Array], features: jax.Array, _: jax.Array) -> jax.Array:
-    hidden = features @ weights[0]
-    for weight in weights[1:]:
-        hidden = jnp.tile(hidden, (1, len(weight) // hidden.shape[1])) @ weight
-    return hidden
+def multiply_adds(task: Task, gradient: bool) -> int:
+    edges = (
+        n_in * n_out * (2 + (index > 0) if gradient else 1)
+        for index, (n_in, n_out) in enumerate(itertools.pairwise(task.widths))
+        if min(n_in, n_out) >= WIDE
+    )
+    return sum(edges) * (task.grid + 4) * len(task.x)
 
 
-def _batch_last(weights: list[jax.Array], features: jax.Array, _: jax.Array) -> jax.Array:
-    hidden = weights[0].T @ features
-    for weight in weights[1:]:
-        hidden = weight.T @ jnp.pad(hidden, ((0, len(weight) - len(hidden)), (0, 0)))
-    return hidden.T
+def _matmul(count: int, task: Task) -> Callable[[], object]:
+    rng = np.random.default_rng(0)
+    operands = [rng.standard_normal((rows, _SIDE), np.float32) for rows in (max(count // _SIDE**2, 1), _SIDE)]
+    left, right = jax.device_put(operands, jax.devices(task.device)[0])
+    return lambda: jnp.matmul(left, right).block_until_ready()
 
 
 def build(task: Task) -> Calls:
-    per_input = task.grid + 4
-    rng = np.random.default_rng(0)
-    weights = [
-        rng.standard_normal((n_in * per_input, n_out), np.float32) / (n_in * per_input) ** 0.5
-        for n_in, n_out in itertools.pairwise(task.widths)
-    ]
-    # The faster layout: XLA vectorises the trailing axis, which in a narrow network is too short.
-    if max(task.widths[1:]) >= 16:
-        return function_calls(_batch_first, weights, np.tile(task.x, (1, per_input)), task)
-    return function_calls(_batch_last, weights, np.tile(task.x.T, (per_input, 1)), task)
+    gradient = _matmul(multiply_adds(task, gradient=True), task)
+    return Calls(_matmul(multiply_adds(task, gradient=False), task), gradient, gradient, is_model=False)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 
@@ -17,6 +18,28 @@ OPTIMIZER = optax.adam(LEARNING_RATE)
 def module_calls(model: Any, task: Task) -> Calls:
     """Time plain `model(x)` of an NNX module under `jax.jit`, with its knots as run-time values."""
     return function_calls(*as_function(model), task)
+
+
+def nnx_calls(model: Any, task: Task) -> Calls:
+    """Time an NNX module under `nnx.jit`, which walks the module in Python on every call."""
+    device = jax.devices(task.device)[0]
+    model, x, y = jax.device_put((model, task.x, task.y), device)
+    optimizer = jax.device_put(nnx.Optimizer(model, OPTIMIZER, wrt=nnx.Param), device)
+    value_and_grad = nnx.value_and_grad(lambda model, x, y: jnp.mean((model(x) - y) ** 2))
+
+    @nnx.jit
+    def update(model: Any, optimizer: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        loss, gradient = value_and_grad(model, x, y)
+        optimizer.update(model, gradient)
+        return loss
+
+    forward, gradient = nnx.jit(lambda model, x: model(x)), nnx.jit(value_and_grad)
+    return Calls(
+        forward=lambda: forward(model, x).block_until_ready(),
+        gradient=lambda: jax.block_until_ready(gradient(model, x, y)),
+        step=lambda: update(model, optimizer, x, y).block_until_ready(),
+        device_name=device.device_kind if task.device == "gpu" else "",
+    )
 
 
 def as_function(model: Any) -> tuple[Apply, Any, Any]:
@@ -64,6 +87,13 @@ def function_calls(apply: Apply, params: Any, rest: Any, task: Task) -> Calls:
         held = plan.argument_size_in_bytes + plan.output_size_in_bytes - plan.alias_size_in_bytes
         return held + plan.temp_size_in_bytes
 
+    def exact(rows: np.ndarray) -> np.ndarray:
+        with jax.enable_x64():
+            arguments = jax.tree.map(
+                lambda a: a.astype(float) if a.dtype == "f4" else a, (params, rest, rows)
+            )
+            return np.asarray(forward(*arguments))
+
     gpu = task.device == "gpu"
     return Calls(
         forward=lambda: forward(params, rest, x).block_until_ready(),
@@ -71,4 +101,5 @@ def function_calls(apply: Apply, params: Any, rest: Any, task: Task) -> Calls:
         step=step,
         device_name=device.device_kind if gpu else "",
         device_peak=device_peak if gpu else None,
+        exact=exact,
     )

@@ -1,7 +1,9 @@
 """The timed calls of any PyTorch module."""
 
+import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.adapters import LEARNING_RATE, Calls, Task
@@ -20,6 +22,7 @@ def module_calls(model: Any, task: Task) -> Calls:
     torch.compiler.reset()
     gpu = task.device == "gpu"
     model = model.to(torch_device(task))
+    plain = getattr(model, "_orig_mod", model)  # the module within `torch.compile`
     x, y = (torch.as_tensor(data, device=torch_device(task)) for data in (task.x, task.y))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(trained, lr=LEARNING_RATE, fused=True)
@@ -44,8 +47,19 @@ def module_calls(model: Any, task: Task) -> Calls:
         optimizer.step()
         wait()
 
+    def exact(rows: np.ndarray) -> np.ndarray:
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            state = {
+                name: value.double() if value.is_floating_point() else value
+                for name, value in (*plain.named_parameters(), *plain.named_buffers())
+            }
+            inputs = torch.as_tensor(rows, dtype=torch.float64, device=x.device)
+            return torch.func.functional_call(plain, state, inputs).cpu().numpy()
+
+    calls = Calls(forward, gradient, step, exact=exact)
     if gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        return Calls(forward, gradient, step, torch.cuda.get_device_name(), torch.cuda.max_memory_allocated)
-    return Calls(forward, gradient, step)
+        name, peak = torch.cuda.get_device_name(), torch.cuda.max_memory_allocated
+        return dataclasses.replace(calls, device_name=name, device_peak=peak)
+    return calls

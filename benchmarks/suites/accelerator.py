@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks import UsageError, environments, h100, require_known, shapes
 from benchmarks.contest import MEASURES
 from benchmarks.processes import Outcome, Process
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.shapes import Shape
 from benchmarks.timing import geometric_mean
 from benchmarks.trials import last_line
@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> Report:
         Table("Programs that did not compile", ("program", "status", "reason"), failures),
     ]
     series = {name: [_moved(results, shape, name) for shape in chosen] for name in args.only}
-    plot = Bars("bytes that a gradient moves, compiled", list(map(str, chosen)), series)
+    plot = Points("bytes that a gradient moves, compiled", list(map(str, chosen)), series)
     data = {f"{shape}, {name}": found for (shape, name), found in results.items()} | {"programs": others}
     checks = [
         Check(

@@ -1,101 +1,149 @@
-"""Test error and time of jaxkan's default `fit` against pykan's L-BFGS, on the KAN paper's functions.
+"""Test error against time, for jaxkan's default `fit` and pykan's L-BFGS, on the KAN paper's functions.
 
-Both get the same 1,000 training rows, widths and grid schedule, in float64. Each figure is the median over
-the seeds. Each of jaxkan's runs has a new process, so its time includes all compilation.
+Both get the same 1,000 training rows, widths and grids, in float64. pykan follows the function-fitting
+example of its authors: 200 steps on each of the grids 3, 10, 20, 50 and 100. Like `fit`, it first tries up to
+twelve starts on the coarsest grid. It is then credited with the least test error of any step, and with the
+time up to that step, which a user could not know. jaxkan is scored on the model that it returns, and its time
+includes all start-up. Each figure is the median over the seeds.
 """
 
 import argparse
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from benchmarks import trials
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks import implementations, trials
+from benchmarks.figures import Figure, combined, quotient
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.timing import geometric_mean
-from benchmarks.trials import Results, Trial, known, ratio
+from benchmarks.trials import Results, Trial
 
-GRIDS = (3, 5, 10, 20)
+GRIDS = (3, 10, 20, 50, 100)
 SEEDS = (0, 1, 2)
+# The authors' example finds that the loss on the coarsest grid has levelled off after this many steps.
+RESTART_STEPS = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     trials.add_arguments(parser)
-    parser.add_argument(
-        "--pykan-steps", type=int, default=30, help="L-BFGS steps a grid (default: %(default)s)"
-    )
+    implementations.add_adapter_argument(parser)
+    add = parser.add_argument
+    add("--pykan-steps", type=int, default=200, help="L-BFGS steps a grid (default: %(default)s)")
+    add("--pykan-restarts", type=int, default=12, help="starts on the first grid (default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> Report:
     from benchmarks.functions import ACCURACY, DESCRIPTION, HELD_OUT
 
-    options = {"ours": {}, "pykan": {"steps": args.pykan_steps}}
+    recipe = {"steps": args.pykan_steps, "restarts": args.pykan_restarts, "restart_steps": RESTART_STEPS}
+    options: dict[str, dict[str, int]] = {"ours": {}, "pykan": recipe} | {
+        name: {} for name, _ in args.adapter
+    }
     results = trials.collect(
         args,
         [
-            Trial(
-                who,
-                function.name,
-                seed,
-                "regress",
-                {**function.problem(seed), "grids": GRIDS, **options[who]},
-            )
+            Trial(who, function.name, seed, "regress", {**function.problem(seed), "grids": GRIDS, **extra})
             for function in (*ACCURACY, *HELD_OUT)
             for seed in args.seeds or SEEDS
-            for who in options
+            for who, extra in options.items()
         ],
     )
-    tables, checks = [], []
+    names, tables, checks = list(options), [], []
     for title, functions in (("Main set", ACCURACY), ("Held-out set", HELD_OUT)):
         if cases := [function.name for function in functions if function.name in results.cases]:
-            tables.append(_table(title, results, cases))
-            checks += _checks(title, results, cases)
+            tables.append(_table(title, results, cases, names))
+            checks += _checks(title, results, cases, names[2:])
     described = [function.describe() for function in (*ACCURACY, *HELD_OUT) if function.name in results.cases]
-    plots = [
-        Bars(
-            axis,
-            results.cases,
-            {who: [results.median(who, case, name) for case in results.cases] for who in options},
-        )
-        for axis, name in (("test RMSE", "rmse"), ("seconds", "seconds"))
+    gains = {who: [_gain(results, who, case, "rmse") for case in results.cases] for who in names[1:]}
+    gains["pykan, at equal time"] = [_gain_at_equal_time(results, case) for case in results.cases]
+    plots: list[Callable[[Any], None]] = [
+        Points("test RMSE relative to ours", results.cases, gains, reference=1),
+        lambda axes: _plot_curves(axes, results),
     ]
     tables += [Table("Functions", DESCRIPTION, described), results.problems]
     return Report("Accuracy", tables, checks, results.records, plots, results.versions)
 
 
-def _gain(results: Results, case: str, name: str, theirs: str = "") -> float | None:
-    return ratio(results.median("pykan", case, theirs or name), results.median("ours", case, name))
+def _gain(results: Results, who: str, case: str, name: str) -> Figure | None:
+    return quotient(results.figure(who, case, name), results.figure("ours", case, name))
 
 
-def _table(title: str, results: Results, cases: Sequence[str]) -> Table:
-    header = ("case", "seeds", "RMSE, ours", "RMSE, pykan", "pykan / ours", "RMSE, pykan's best grid")
+def _best_by(curve: Sequence[Sequence[Any]], seconds: float) -> float:
+    """The least error of the steps that began within this time."""
+    began = [0.0, *(time for time, _ in curve)]
+    errors = (error for (_, error), start in zip(curve, began, strict=False) if start <= seconds)
+    return min(trials.known(errors), default=math.inf)
+
+
+def _at_equal_time(results: Results, case: str) -> Figure | None:
+    """pykan's test error when it has had as long as jaxkan took."""
+    seconds = results.median("ours", case, "seconds")
+    curves = [run.value["curve"] for run in results.of("pykan", case) if run.ok]
+    return Figure.of([_best_by(curve, seconds) for curve in curves]) if curves and seconds else None
+
+
+def _gain_at_equal_time(results: Results, case: str) -> Figure | None:
+    return quotient(_at_equal_time(results, case), results.figure("ours", case, "rmse"))
+
+
+def _table(title: str, results: Results, cases: Sequence[str], names: Sequence[str]) -> Table:
+    header = [f"{unit}, {who}" for unit in ("RMSE", "s") for who in names]
     rows = [
         (
             case,
-            f"{len(results.of('ours', case))}, {len(results.of('pykan', case))}",
-            results.median("ours", case, "rmse"),
-            results.median("pykan", case, "rmse"),
-            _gain(results, case, "rmse"),
-            results.median("pykan", case, "best_rmse"),
-            results.median("ours", case, "seconds"),
-            results.median("pykan", case, "seconds"),
-            _gain(results, case, "seconds"),
+            ", ".join(str(len(results.of(who, case))) for who in names),
+            *(results.figure(who, case, name) for name in ("rmse", "seconds") for who in names),
+            _at_equal_time(results, case),
         )
         for case in cases
     ]
-    note = "pykan's best grid is picked by the test error, which a user could not do."
-    return Table(title, (*header, "s, ours", "s, pykan", "pykan / ours"), rows, note)
+    note = "The median and the range over the seeds. pykan's figures are those of its best step."
+    return Table(title, ("case", "seeds", *header, "RMSE, pykan in our time"), rows, note)
 
 
-def _checks(title: str, results: Results, cases: Sequence[str]) -> list[Check]:
-    errors, times = (known(_gain(results, case, name) for case in cases) for name in ("rmse", "seconds"))
-    hindsight = known(_gain(results, case, "rmse", "best_rmse") for case in cases)
-    worst = (1 / min(errors) if min(errors) else math.inf) if errors else None
+def _checks(title: str, results: Results, cases: Sequence[str], adapters: Sequence[str]) -> list[Check]:
+    def overall(who: str, name: str) -> Figure | None:
+        return combined(geometric_mean, (_gain(results, who, case, name) for case in cases))
+
+    errors = [gain for case in cases if (gain := _gain(results, "pykan", case, "rmse"))]
+    equal = combined(geometric_mean, (_gain_at_equal_time(results, case) for case in cases))
     return [
-        Check(
-            f"{title}: pykan's RMSE / ours, geometric mean of {len(errors)}",
-            geometric_mean(errors),
-            at_least=5,
+        Check.of(
+            f"{title}: pykan's best RMSE / ours, geometric mean of {len(errors)}",
+            overall("pykan", "rmse"),
+            100,
         ),
-        Check(f"{title}: the same with pykan's best grid", geometric_mean(hindsight)),
-        Check(f"{title}: our RMSE / pykan's, worst function", worst, at_most=1.5),
-        Check(f"{title}: pykan's time / ours, geometric mean", geometric_mean(times), at_least=3),
+        Check.of(f"{title}: the same, worst function", combined(min, errors), 1),
+        Check.of(
+            f"{title}: pykan's time to its best / ours, geometric mean", overall("pykan", "seconds"), 10
+        ),
+        Check.of(f"{title}: pykan's RMSE at equal time / ours, geometric mean", equal),
+        *(
+            Check.of(f"{title}: {who}'s {label} / ours, geometric mean", overall(who, name))
+            for who in adapters
+            for label, name in (("RMSE", "rmse"), ("time", "seconds"))
+        ),
     ]
+
+
+def _plot_curves(axes: Any, results: Results) -> None:
+    """Error against time, in one colour for each function."""
+    for number, case in enumerate(results.cases):
+        colour = f"C{number % 10}"
+        for run in results.of("pykan", case):
+            if run.ok:
+                curve = run.value["curve"]
+                times = [time for time, _ in curve]
+                errors = [_best_by(curve, start) for start in (0, *times[:-1])]
+                axes.step(times, errors, color=colour, where="post", linewidth=1)
+        axes.plot(
+            *(results.values("ours", case, name) for name in ("seconds", "rmse")),
+            "o",
+            color=colour,
+            label=case,
+        )
+    if any(math.isfinite(y) for line in axes.lines for y in line.get_ydata()):
+        axes.loglog()
+    axes.set(xlabel="seconds", ylabel="test RMSE")
+    axes.set_title("Lines: pykan's best so far. Points: jaxkan.", fontsize="medium")
+    axes.legend(fontsize="x-small", ncols=2)

@@ -11,11 +11,11 @@ import time
 
 from benchmarks import environments, speed_report
 from benchmarks.contest import Arena, Settings
-from benchmarks.implementations import BUILT_IN, OURS, Implementation, adapter_file
+from benchmarks.figures import Figure, combined, quotient
+from benchmarks.implementations import BUILT_IN, Implementation, adapter_file
 from benchmarks.report import Check, Report
 from benchmarks.shapes import Shape
 from benchmarks.timing import geometric_mean
-from benchmarks.trials import known, ratio
 
 PEERS = ("pykan", "inkan", "inkan-whole", "srigas")
 NARROW, SQUARE = Shape((9, 6, 3, 1), 5, 1 << 20), Shape((512, 512), 5, 1 << 13)
@@ -54,26 +54,24 @@ def run(args: argparse.Namespace) -> Report:
             results[size] = {} if late else arena.run({one.name: (one, size) for one in lineup}, settings)
             print(f"{size}: {'not run' if late else 'done'}", file=sys.stderr, flush=True)
 
-    def seconds(shape: Shape, name: str, measure: str = "gradient") -> float | None:
-        entry = results[sized[shape]].get(name)
-        return entry.median(measure) if entry else None
+    def seconds(shape: Shape, name: str, measure: str = "gradient") -> Figure | None:
+        return speed_report.seconds(results[sized[shape]], name, measure)
 
     checks = []
     for name in ours:
-        # Each implementation meets the peers alone.
-        contests = [{OURS: e[name]} | {peer: e[peer] for peer in PEERS} for e in results.values() if e]
-        leads = known(speed_report.lead(entries, "gradient") for entries in contests)
-        rate = ratio(sized[NARROW].batch / 1e9, seconds(NARROW, name, "step"))
-        square = ratio(seconds(SQUARE, name), seconds(SQUARE, "mlp"))
+        leads = [one for e in results.values() if (one := speed_report.lead(e, "gradient", PEERS, name))]
+        rate = quotient(Figure.of([sized[NARROW].batch / 1e9]), seconds(NARROW, name, "step"))
+        square = quotient(seconds(SQUARE, name), seconds(SQUARE, "mlp"))
+        overall = combined(geometric_mean, leads)
         checks += [
-            Check(f"{name}: fastest peer / ours, geometric mean of {len(leads)}", geometric_mean(leads), 3),
-            Check(f"{name}: fastest peer / ours, worst shape", min(leads, default=None), 1),
-            Check(f"{name}: 512-512 / a float32 linear layer", square, at_most=4),
-            Check(f"{name}: billions of rows a second, Adam on 9-6-3-1", rate, 1),
+            Check.of(f"{name}: fastest peer / ours, geometric mean of {len(leads)}", overall, 3),
+            Check.of(f"{name}: fastest peer / ours, worst shape", combined(min, leads), 1),
+            Check.of(f"{name}: 512-512 / a float32 linear layer", square, at_most=4),
+            Check.of(f"{name}: billions of rows a second, Adam on 9-6-3-1", rate, 1),
         ]
     if real:
-        gains = known(ratio(seconds(shape, "xla"), seconds(shape, "fused")) for shape in SHAPES)
-        checks.append(Check("xla / fused, worst shape", min(gains, default=None), 1))
+        gains = (quotient(seconds(shape, "xla"), seconds(shape, "fused")) for shape in SHAPES)
+        checks.append(Check.of("xla / fused, worst shape", combined(min, gains), 1))
     else:
         checks = [Check(check.name, check.value) for check in checks]
     report = speed_report.build(names, ["gradient"], results, {}, [])

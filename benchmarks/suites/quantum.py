@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.timing import interleave, once
 
 _BELL = np.array([[-1, -1, -1], [-1, 1, 1], [1, -1, 1], [1, 1, -1]], np.float32)
@@ -85,6 +85,6 @@ def run(args: argparse.Namespace) -> Report:
         [Table(f"{n:,} states a call", ("function", "time", "million a second", "first call, s"), rows)],
         checks,
         {"rows": n, "times": times, "first_call": first},
-        [Bars("million states a second", list(rates), {"rate": list(rates.values())})],
+        [Points("million states a second", list(rates), {"rate": list(rates.values())})],
         device="" if jax.default_backend() == "cpu" else jax.devices()[0].device_kind,
     )

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks import UsageError, implementations, shapes, speed_report, trials
 from benchmarks.contest import MEASURES, Arena, Entry, Settings
-from benchmarks.implementations import BUILT_IN, OURS, Implementation
+from benchmarks.implementations import BUILT_IN, FLOOR, OURS, Implementation
 from benchmarks.report import Report
 from benchmarks.shapes import Shape
 
@@ -21,16 +21,9 @@ Lineup = Mapping[str, tuple[Implementation, Shape]]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     implementations.add_arguments(parser)
+    implementations.add_adapter_argument(parser)
     trials.add_piece_arguments(parser)
     add = parser.add_argument
-    add(
-        "--adapter",
-        type=implementations.assignment,
-        action="append",
-        default=[],
-        metavar="NAME=FILE",
-        help="another implementation",
-    )
     add(
         "--shapes", nargs="+", type=Shape.parse, metavar="SHAPE", help="in place of the seven standard shapes"
     )
@@ -47,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Report:
     if not min(args.seconds, args.rounds, args.timeout) > 0:
         raise UsageError("--seconds, --rounds and --timeout must be positive.")
-    chosen = implementations.choose(args, list(BUILT_IN), args.adapter)
+    chosen = implementations.choose(args, list(BUILT_IN))
     measures = [measure for measure in MEASURES if measure in args.measures]
     settings = Settings(measures, args.device, args.seconds, args.rounds, args.timeout)
     given = args.shapes or shapes.STANDARD
@@ -84,7 +77,11 @@ def run(args: argparse.Namespace) -> Report:
             return speed_report.Pair(small, large, entries.get(OURS), entries.get("larger"))
 
         results = {
-            shape: contest(str(shape), {found.name: (found, shape) for found in chosen}, settings)
+            shape: contest(
+                str(shape),
+                {one.name: (one, shape) for one in chosen if shape.wide or one.name != FLOOR},
+                settings,
+            )
             for shape in dict.fromkeys([*given, *drawn])
         }
         pairs = [against_itself(*pair) for pair in _scaling_pairs(given)] if ours else []

@@ -8,7 +8,7 @@ so with 30 L-BFGS steps, off its clock, and is given the better of its errors be
 import argparse
 
 from benchmarks import trials
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.trials import Trial, known, ratio
 
 SEEDS = (0, 1, 2)
@@ -76,5 +76,5 @@ def run(args: argparse.Namespace) -> Report:
         ),
         results.problems,
     ]
-    plots = [Bars("seconds", cases, times), Bars("test RMSE", cases, errors)]
+    plots = [Points("seconds", cases, times), Points("test RMSE", cases, errors)]
     return Report("From splines to a formula", tables, checks, results.records, plots, results.versions)

@@ -1,6 +1,7 @@
-"""The default KANRegressor and KANClassifier against a linear model and an MLP, on scikit-learn's data.
+"""The default KANRegressor and KANClassifier against their peers, on scikit-learn's data.
 
-Scores are R2 or accuracy over the same five shuffled folds. The baselines get standardised data, and
+The peers are a linear model, splines with ridge, gradient boosting and an MLP with early stopping.
+Scores are R2 or accuracy over the same five shuffled folds. The peers that need it get standardised data, and
 jaxkan gets it raw. The noisy Friedman set has few rows and much noise, to show any overfitting.
 On the tables of benchmarks/messy_tables.py the baseline is gradient boosting, and both get them raw.
 """
@@ -12,10 +13,10 @@ import numpy as np
 
 from benchmarks import trials
 from benchmarks.messy_tables import TABLES
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.trials import Trial
 
-MODELS = ("ours", "linear", "mlp")
+MODELS = ("ours", "linear", "splines", "boosting", "mlp")
 MESSY_MODELS, MESSY_ROWS = ("ours", "boosting"), 3000
 MARGIN = 0.02
 
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> Report:
     scores = {
         who: [score(who, case) for case in results.cases] for who in dict.fromkeys(MODELS + MESSY_MODELS)
     }
-    plot = Bars("R2 or accuracy", results.cases, scores, log=False)
+    plot = Points("R2 or accuracy", results.cases, scores, log=False)
     return Report(
         "Tabular data", [*tables, results.problems], checks, results.records, [plot], results.versions
     )

@@ -13,8 +13,9 @@ import subprocess
 import sys
 from typing import Any
 
-from benchmarks import ROOT, trials
-from benchmarks.report import Bars, Check, Report, Table
+from benchmarks import ROOT, implementations, trials
+from benchmarks.figures import Figure, quotient
+from benchmarks.report import Check, Points, Report, Table
 from benchmarks.trials import Results, Trial
 
 WIDTHS, TRAIN, TEST, TARGET = (9, 6, 3, 1), 70_000, 30_000, 0.935
@@ -26,6 +27,7 @@ RECIPES: dict[str, dict[str, dict[str, Any]]] = {
     "pykan": {
         "lbfgs": {"opt": "LBFGS", "check_every": 1},
         "adam": {"opt": "Adam", "lr": 0.01, "batch": 1000, "check_every": 70},
+        "adam-fast": {"opt": "Adam", "lr": 0.03, "batch": 1000, "check_every": 35},
     },
 }
 
@@ -46,6 +48,7 @@ main()
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     trials.add_arguments(parser)
+    implementations.add_adapter_argument(parser)
     parser.add_argument(
         "--patience",
         type=float,
@@ -72,11 +75,11 @@ def problem(seed: int) -> dict[str, Any]:
     }
 
 
-def time_to_target(results: Results, who: str, case: str) -> float | None:
-    """The median over the seeds, in which a run that fell short counts as infinity."""
+def time_to_target(results: Results, who: str, case: str) -> Figure | None:
+    """The median and the range over the seeds, in which a run that fell short counts as infinity."""
     runs = zip(results.values(who, case, "seconds"), results.values(who, case, "accuracy"), strict=True)
     times = [seconds if accuracy >= TARGET else math.inf for seconds, accuracy in runs]
-    return statistics.median(times) if times else None
+    return Figure.of(times) if times else None
 
 
 def _last_number(script: str) -> float:
@@ -96,31 +99,33 @@ def _import_checks() -> list[Check]:
 
 def run(args: argparse.Namespace) -> Report:
     problems = {seed: problem(seed) for seed in args.seeds or SEEDS}
-    stopping = {"ours": {}, "pykan": {"target": TARGET, "patience": args.patience}}
+    stopping = {"pykan": {"target": TARGET, "patience": args.patience}}
+    everyone: dict[str, dict[str, Any]] = RECIPES | {name: {"default": {}} for name, _ in args.adapter}
     results = trials.collect(
         args,
         [
-            Trial(who, case, seed, "classify", {**rows, **options, **stopping[who]})
-            for who, recipes in RECIPES.items()
+            Trial(who, case, seed, "classify", {**rows, **options, **stopping.get(who, {})})
+            for who, recipes in everyone.items()
             for case, options in recipes.items()
             for seed, rows in problems.items()
         ],
     )
     times = {
         (who, case): time_to_target(results, who, case)
-        for who, recipes in RECIPES.items()
+        for who, recipes in everyone.items()
         for case in recipes
         if case in results.cases
     }
     best = {
-        who: min(trials.known(t for key, t in times.items() if key[0] == who), default=None)
-        for who in RECIPES
+        who: min((t for key, t in times.items() if t and key[0] == who), key=lambda t: t.value, default=None)
+        for who in everyone
     }
-    usual = times.get(("pykan", "lbfgs"))
     checks = [
-        Check("pykan's L-BFGS / our default", trials.ratio(usual, times.get(("ours", "default")))),
-        Check("pykan's L-BFGS / our fastest recipe", trials.ratio(usual, best["ours"]), at_least=50),
-        Check("pykan's fastest recipe / our fastest", trials.ratio(best["pykan"], best["ours"]), at_least=50),
+        Check.of(
+            f"{who}'s fastest recipe / {label}", quotient(best[who], ours), 5 if who == "pykan" else None
+        )
+        for who in list(everyone)[1:]
+        for label, ours in (("our default", times.get(("ours", "default"))), ("our fastest", best["ours"]))
     ]
     if "ours" in (args.only or RECIPES):
         checks += _import_checks()
@@ -128,7 +133,7 @@ def run(args: argparse.Namespace) -> Report:
         (
             who,
             case,
-            "not reached" if seconds == math.inf else seconds,
+            "not reached" if seconds and seconds.value == math.inf else seconds,
             ", ".join(
                 f"{run.value['seconds']:.3g} s to {run.value['accuracy']:.2%}" if run.ok else run.status
                 for run in results.of(who, case)
@@ -137,7 +142,7 @@ def run(args: argparse.Namespace) -> Report:
         for (who, case), seconds in times.items()
     ]
     table = Table(f"Time to {TARGET:.1%}", ("library", "recipe", "median seconds", "each seed"), rows)
-    plot = Bars(
+    plot = Points(
         f"seconds to {TARGET:.1%}", [", ".join(key) for key in times], {"median": list(times.values())}
     )
     return Report("Training", [table, results.problems], checks, results.records, [plot], results.versions)

@@ -3,8 +3,10 @@
 Every clock starts after the imports and before the model is built, so compilation counts.
 """
 
+import runpy
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,24 @@ LIBRARY = {
 
 def rmse(predicted: Any, y: np.ndarray) -> float:
     return float(np.sqrt(np.mean((np.asarray(predicted).reshape(y.shape) - y) ** 2)))
+
+
+def adapted(
+    file: Path, function: str, x_test: np.ndarray, y_test: np.ndarray, **problem: Any
+) -> dict[str, Any]:
+    """Time and score a user's `regress` or `classify`, which trains and returns a function that predicts."""
+    train = runpy.run_path(str(file)).get(function)
+    if train is None:
+        raise ValueError(f"{file} has no function {function}, which this suite calls.")
+    start = time.perf_counter()
+    predict = train(**problem)
+    # Training that runs in the background ends no later than this.
+    np.asarray(predict(problem["x"]))
+    seconds = time.perf_counter() - start
+    outputs = np.asarray(predict(x_test)).reshape(y_test.shape)
+    if function == "classify":
+        return {"seconds": seconds, "accuracy": float(np.mean((outputs > 0) == y_test))}
+    return {"seconds": seconds, "rmse": rmse(outputs, y_test)}
 
 
 def formula_rmse(expression: Any, symbols: Sequence[Any], x: np.ndarray, y: np.ndarray) -> float:

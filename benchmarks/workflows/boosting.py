@@ -10,7 +10,7 @@ from benchmarks.workflows import cross_validate
 
 
 def score(
-    x: np.ndarray, y: np.ndarray, classes: bool, seed: int, categories: Sequence[int]
+    x: np.ndarray, y: np.ndarray, classes: bool, seed: int, categories: Sequence[int] = ()
 ) -> dict[str, Any]:
     kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
     return cross_validate(

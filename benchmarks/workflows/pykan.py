@@ -48,19 +48,37 @@ def regress(
     y_test: np.ndarray,
     seed: int,
     grids: Sequence[int],
-    **options: Any,
+    steps: int,
+    restarts: int,
+    restart_steps: int,
 ) -> dict[str, Any]:
-    """L-BFGS on each grid in turn. `options` go to `fit`."""
-    data, errors, seconds = _dataset(x, y), [], 0.0
-    model = None
-    for grid in grids:
-        start = time.perf_counter()
-        model = _new(widths, grid, seed) if model is None else _look_at(model, data).refine(grid)
-        model.speed().fit(data, opt="LBFGS", **options)
-        seconds += time.perf_counter() - start
-        errors.append(rmse(_predict(model, x_test), y_test))
-    best = min((error for error in errors if np.isfinite(error)), default=np.inf)
-    return {"rmse": errors[-1], "seconds": seconds, "best_rmse": best, "rmse_by_grid": errors}
+    """L-BFGS for `steps` on each grid in turn, from the start with the least training error.
+
+    The curve has the seconds and the test error after every step. Testing is not on the clock.
+    """
+    data, curve, start = _dataset(x, y), [], time.perf_counter()
+
+    def train(model: Any, steps: int) -> Any:
+        def watch() -> Any:
+            nonlocal start
+            seconds = time.perf_counter() - start
+            curve.append((seconds, rmse(_predict(model, x_test), y_test)))
+            start = time.perf_counter() - seconds
+            return torch.zeros(())
+
+        # A run that diverges can end in a failed least-squares solve. What it reached before still counts.
+        with contextlib.suppress(torch.linalg.LinAlgError, UnboundLocalError):
+            model.speed().fit(data, opt="LBFGS", steps=steps, metrics=[watch])
+        return model
+
+    starts = [train(_new(widths, grids[0], seed * restarts + n), restart_steps) for n in range(restarts)]
+    model = train(min(starts, key=lambda one: np.nan_to_num(rmse(_predict(one, x), y), nan=np.inf)), steps)
+    for grid in grids[1:]:
+        if not np.isfinite(curve[-1][1]):
+            break
+        model = train(_look_at(model, data).refine(grid), steps)
+    seconds, best = min(curve, key=lambda point: np.nan_to_num(point[1], nan=np.inf))
+    return {"rmse": best, "seconds": seconds, "total_seconds": curve[-1][0], "curve": curve}
 
 
 def snap(

@@ -1,7 +1,7 @@
 import argparse
 import json
+import sys
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from benchmarks import shapes, speed_report
 from benchmarks.__main__ import main
 from benchmarks.adapters import Task, floor, for_jax
-from benchmarks.contest import Entry
+from benchmarks.contest import Arena, Entry, Settings
+from benchmarks.implementations import Implementation
 from benchmarks.shapes import Shape
 from benchmarks.timing import Timing, interleave
 
@@ -81,7 +82,7 @@ def figures(results, pairs=()):
 def test_targets_take_each_shapes_fastest_peer_and_leave_out_failed_peers():
     narrow, wide = Shape((2, 5, 1), 20, 100), Shape((64, 64, 1), 5, 100)
     results = {
-        narrow: entries(ours=1, pykan=40, inkan=8, srigas=9, floor=0.1),
+        narrow: entries(ours=1, pykan=40, inkan=8, srigas=9),
         wide: entries(ours=3, pykan=None, inkan=12, srigas=6, floor=2),
     }
     times = entries(small=1, fine=1.5, large=12)
@@ -90,8 +91,8 @@ def test_targets_take_each_shapes_fastest_peer_and_leave_out_failed_peers():
         speed_report.Pair(narrow, Shape((2, 5, 1), 20, 1000), times["small"], times["large"]),
     ]
     values, verdicts = zip(*figures(results, pairs), strict=True)
-    assert values == pytest.approx((4, 40, 2, 1.5, 1.5, 1.2))
-    assert verdicts == ("met", "met", "met", "MISSED", "met", "MISSED")
+    assert values == pytest.approx((4, 40, None, 2, 1.5, 1.5, 1.2))
+    assert verdicts == ("met", "met", "not measured", "met", "MISSED", "met", "MISSED")
 
 
 def test_our_own_failure_misses_the_targets():
@@ -99,22 +100,30 @@ def test_our_own_failure_misses_the_targets():
         Shape((2, 1), 3, 8): entries(ours=1, pykan=100),
         Shape((3, 1), 3, 8): entries(ours=None, pykan=100),
     }
-    assert figures(results)[:3] == [(0, "MISSED")] * 3
+    assert [figures(results)[n] for n in (0, 1, 3)] == [(0, "MISSED")] * 3
 
 
-@pytest.mark.parametrize("widths", [(3, 4, 2), (3, 16, 2)])
-def test_the_floor_has_the_matmuls_of_a_dense_kan(widths, monkeypatch):
-    shape = Shape(widths, 5, 8)
-    task = Task(widths, 5, np.ones((8, 3), np.float32), np.ones((8, 2), np.float32), "cpu")
-    monkeypatch.setattr(floor, "function_calls", lambda f, *args: jax.make_jaxpr(f)(*args[:2], task.x))
-    program = floor.build(task)
-    multiplies = 0
-    for equation in program.eqns:
-        if equation.primitive.name == "dot_general":
-            left, right = (variable.aval for variable in equation.invars)
-            multiplies += left.size * right.shape[1]
-    assert multiplies == shape.work
-    assert program.out_avals[0].shape == (8, 2)
+def test_the_floor_counts_the_wide_layers_multiply_adds():
+    task = Task((64, 100, 70, 3), 5, np.ones((8, 64), np.float32), np.ones((8, 3), np.float32), "cpu")
+    assert floor.multiply_adds(task, gradient=False) == 8 * 9 * (6400 + 7000)
+    assert floor.multiply_adds(task, gradient=True) == 8 * 9 * (2 * 6400 + 3 * 7000)
+
+
+@pytest.mark.parametrize(
+    ("calls", "reason"),
+    [
+        ("lambda: 0 * task.y, list, list", "the same for every row"),
+        ("lambda: task.x[:, :2], list, list, exact=lambda x: -x[:, :2]", "200% away"),
+        ("lambda: task.x[:, :2], list, list", "do not train"),
+    ],
+)
+def test_a_contestant_with_wrong_outputs_or_idle_steps_fails(tmp_path, calls, reason):
+    adapter = tmp_path / "wrong.py"
+    adapter.write_text(f"from benchmarks.adapters import Calls\ndef build(task): return Calls({calls})")
+    with Arena() as arena:
+        lineup = {"wrong": (Implementation("wrong", adapter, sys.executable), Shape((3, 2), 5, 8))}
+        [entry] = arena.run(lineup, Settings(seconds=1e-9, rounds=1)).values()
+    assert entry.status == "failed" and reason in entry.detail and not entry.steady
 
 
 def test_the_jax_calls_are_the_squared_errors_gradient_and_an_adam_step():
@@ -140,7 +149,7 @@ def test_outside_adapters_take_turns_show_failures_and_resume(tmp_path, capsys):
     argv += ["--only", *sources]
 
     assert main(argv) == 0
-    assert log.read_text() == "BBB" + "ab" * 3
+    assert log.read_text() == "BBB" + "aabb" + "ab" * 3  # the first calls and checks, two turns, the losses
     record = json.loads((tmp_path / "speed.json").read_text())
     found = record["data"]["shapes"]["3-2:5:8"]
     assert [entry["status"] for entry in found.values()] == ["out of memory"] * 2 + ["failed", "missing"]
@@ -159,7 +168,7 @@ def test_outside_adapters_take_turns_show_failures_and_resume(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
-        (["speed", "--only", "pycan"], "there is no pycan. Choose from ours, pykan"),
+        (["speed", "--only", "pycan"], "there is no pycan. Choose from ours, ours-nnx, pykan"),
         (["speed", "--adapter", "mine=absent.py"], "no file absent.py"),
         (["speed", "--adapter", "pykan=absent.py"], "name is taken"),
         (["speed", "--python", "pykan=absent/python"], "is no program"),

@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks import functions, trials
 from benchmarks.__main__ import main
+from benchmarks.figures import Figure
 from benchmarks.processes import Outcome
-from benchmarks.report import Table, to_json
+from benchmarks.report import Check, Table, to_json
 from benchmarks.suites import accuracy, training
 from benchmarks.trials import Results, Trial
 
@@ -92,16 +93,33 @@ def test_a_borrower_gets_the_lenders_result_and_waits_for_it(stage):
 def test_the_accuracy_targets_are_ratios_of_medians(stage, tmp_path):
     def answer(who, arguments):
         if who == "pykan":
-            return Outcome("ok", {"rmse": 1e-3, "best_rmse": 5e-4, "seconds": 12.0})
+            return Outcome("ok", {"rmse": 1e-3, "seconds": 45.0, "curve": [(2, 0.5), (4, 0.1), (45, 1e-3)]})
         typical = 1e-5 if arguments["widths"] == (1, 1) else 4e-3
-        return Outcome("ok", {"rmse": (1e-9, typical, math.nan)[arguments["seed"]], "seconds": 3.0})
+        return Outcome("ok", {"rmse": (typical / 2, typical, math.nan)[arguments["seed"]], "seconds": 3.0})
 
     stage.answer = answer
     assert main(["accuracy", "--out", str(tmp_path), "--cases", "bessel-20x", "product"]) == 0
     checks = json.loads((tmp_path / "accuracy.json").read_text())["checks"]
-    assert [check["value"] for check in checks] == pytest.approx([5, 2.5, 4, 4])
-    assert [check["verdict"] for check in checks[1:]] == ["", "MISSED", "met"]
+    assert [check["value"] for check in checks] == pytest.approx([5, 0.25, 15, 500])
+    assert [check["verdict"] for check in checks] == ["MISSED", "MISSED", "met", ""]
     assert len(stage.calls) == 2 * 2 * len(accuracy.SEEDS)
+
+
+def test_an_adapter_is_scored_by_the_harness(tmp_path):
+    (tmp_path / "mean.py").write_text(
+        "def regress(x, y, **_):\n    return lambda rows: 0 * rows[:, 0] + y.mean()\n"
+    )
+    argv = ["--cases", "product", "--seeds", "0", "--adapter", f"mean={tmp_path}/mean.py", "--only", "mean"]
+    assert main(["accuracy", "--out", str(tmp_path), *argv]) == 0
+    [run] = json.loads((tmp_path / "accuracy.json").read_text())["data"]
+    assert run["value"]["rmse"] == pytest.approx(1 / 3, rel=0.05)  # the deviation of x y on the square
+
+
+@pytest.mark.parametrize(
+    ("spread", "verdict"), [((3, 4), "met"), ((2.9, 4), "too close to call"), ((2, 2.9), "MISSED")]
+)
+def test_a_spread_across_the_target_gives_no_verdict(spread, verdict):
+    assert Check("lead", sum(spread) / 2, at_least=3, spread=spread).verdict == verdict
 
 
 def results(*values):
@@ -111,8 +129,8 @@ def results(*values):
 
 def test_a_fast_run_that_falls_short_does_not_count():
     fast, slow = {"seconds": 1.0, "accuracy": 0.93}, {"seconds": 9.0, "accuracy": 0.94}
-    assert training.time_to_target(results(fast, slow, slow), "ours", "f") == 9
-    assert training.time_to_target(results(fast, None, slow), "ours", "f") == math.inf
+    assert training.time_to_target(results(fast, slow, slow), "ours", "f") == Figure(9, 9, math.inf)
+    assert training.time_to_target(results(fast, None, slow), "ours", "f").value == math.inf
 
 
 def test_accuracy_problems_are_finite_in_range_and_tested_on_new_rows():
