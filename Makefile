@@ -8,7 +8,7 @@ COMMA := ,
 NUMERICAL_TESTS := $(addprefix tests/,jaxkan/test_layer.py jaxkan/test_accelerators.py jaxkan/test_fused.py \
 	witness/test_states.py witness/test_ppt.py)
 
-.PHONY: run test test-newest install-check bench compile-check gpu-wheels gpu
+.PHONY: run test test-slow test-newest install-check bench compile-check gpu-wheels gpu
 
 run: $(VENV)/.ready
 	$(BIN)/witness reproduce --out results
@@ -17,7 +17,10 @@ test: $(VENV)/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.ready
+	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # Python 3.11 gets the oldest JAX that is supported, and later Pythons the newest.
 test-newest:

@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest
     strategy:
       matrix:
-        target: [test, test-newest, install-check]
+        target: [test, test-slow, test-newest, install-check]
     steps:
       - uses: actions/checkout@v4
         with:
