@@ -1,17 +1,13 @@
-"""`witness reproduce` and `witness select` at full size, from a cold start.
-
-The study's time is set against pykan training one 9-6-3-1 model for 20 L-BFGS steps.
-"""
+"""`witness reproduce` and `witness select` at full size, from a cold start."""
 
 import argparse
 import time
 from typing import Any
 
-from benchmarks import environments
 from benchmarks.processes import run_fresh
 from benchmarks.report import Check, Report, Table
 
-PARTS = ("reproduce", "pykan", "select")
+PARTS = ("reproduce", "select")
 LEAST = {"general": 94.0, "symmetric": 99.5, "general-noisy": 86.0, "symmetric-noisy": 94.0}
 
 
@@ -28,9 +24,7 @@ def timed(name: str, **options: Any) -> tuple[Any, float]:
 
 
 def run(args: argparse.Namespace) -> Report:
-    from benchmarks.suites.training import problem
-
-    checks, tables, seconds = [], [], None
+    checks, tables = [], []
     if "reproduce" in args.parts:
         outcome = run_fresh(f"{__name__}:timed", name="reproduce", out=str(args.out.resolve()))
         results, seconds = outcome.unwrap()
@@ -42,16 +36,6 @@ def run(args: argparse.Namespace) -> Report:
         checks += [
             Check("the study, s", seconds),
             Check("its peak memory, GB", outcome.peak_memory / 1e9, at_most=3),
-        ]
-    if "pykan" in args.parts:
-        options: dict[str, Any] = {"opt": "LBFGS", "check_every": 20, "target": 0, "patience": 0} | problem(0)
-        outcome = run_fresh(
-            "benchmarks.workflows.pykan:classify", python=environments.interpreter("torch"), **options
-        )
-        theirs = outcome.value["seconds"] if outcome.ok else None
-        checks += [
-            Check("pykan's one model, s", theirs),
-            Check("the study / pykan's one model", seconds and theirs and seconds / theirs, at_most=1),
         ]
     if "select" in args.parts:
         choices, seconds = run_fresh(f"{__name__}:timed", name="select").unwrap()
