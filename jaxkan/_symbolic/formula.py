@@ -12,13 +12,12 @@ from jaxkan import _checks
 from jaxkan._expressions.arrange import arranged
 from jaxkan._expressions.length import nodes
 from jaxkan._expressions.notations import Latex, Piece, Source, Text, is_plain
-from jaxkan._expressions.refit import Sample
-from jaxkan._expressions.tree import Sum, columns
+from jaxkan._expressions.tree import columns
 from jaxkan._expressions.writing import Figures, Writer, decimal, with_error
 from jaxkan._model.modules import KAN
 from jaxkan._model.network import Network
 from jaxkan._symbolic.forest import Forest
-from jaxkan._symbolic.precision import Evidence, Precision, measure, of_regression
+from jaxkan._symbolic.precision import Evidence, Precision, measure
 
 if TYPE_CHECKING:
     import sympy
@@ -96,24 +95,6 @@ class Formula:
         known = None if columns is None else tuple(columns)
         return cls(
             forest, measure(forest, evidence), known, snapped, tuple(names), error, held_out_error, size
-        )
-
-    @classmethod
-    def of_tree(
-        cls,
-        tree: Sum,
-        *,
-        names: Sequence[str],
-        columns: Sequence[str] | None,
-        sample: Sample,
-        error: float,
-        held_out_error: float | None = None,
-    ) -> "Formula":
-        """For jaxkan's own use: a formula of one output, from a tree that was fitted to `sample`."""
-        forest = Forest((), (tree,))
-        evidence = of_regression(forest, sample.x, sample.y[None], sample.weight)
-        return cls.of_forest(
-            forest, evidence, names=names, columns=columns, error=error, held_out_error=held_out_error
         )
 
     def __call__(self, x: ArrayLike) -> np.ndarray:

@@ -34,7 +34,7 @@ from jaxkan._expressions.tree import (
 from jaxkan._expressions.values import Program, evaluate
 from jaxkan._expressions.writing import with_error
 from jaxkan._model.functions import FUNCTIONS
-from tests.jaxkan.trees import POSITIVE, cases, values_of
+from tests.jaxkan.trees import POSITIVE, as_formula, cases, values_of
 
 
 def assert_same(found, expected, tree):
@@ -53,9 +53,7 @@ def formula_of(tree, x, names=None, noise=0.0):
     y = evaluate(tree, x) + noise * np.random.default_rng(0).normal(size=x.shape[1])
     sample = Sample(x, y, np.ones(len(y)))
     names = names or list("abcd"[: len(x)])
-    return jaxkan.Formula.of_tree(
-        tree, names=names, columns=None, sample=sample, error=sample.loss(tree) ** 0.5
-    )
+    return as_formula(tree, names=names, sample=sample, error=sample.loss(tree) ** 0.5)
 
 
 def test_simplify_keeps_values_adds_no_constant_and_settles():
@@ -146,7 +144,7 @@ def test_refit_and_standard_errors_are_those_of_scipy(truth):
     assert (abs(constants(fitted.tree) - expected) < 0.01 * errors).all()
     assert fitted.loss == pytest.approx(sample.loss(fitted.tree))
     np.testing.assert_allclose(standard_errors(fitted.tree, sample), errors, rtol=1e-3)
-    formula = jaxkan.Formula.of_tree(fitted.tree, names="ab", columns=None, sample=sample, error=0)
+    formula = as_formula(fitted.tree, names="ab", sample=sample, error=0)
     np.testing.assert_allclose(
         sorted(formula.constants), sorted(zip(expected, errors, strict=True)), rtol=1e-3
     )

@@ -9,6 +9,7 @@ from flax import nnx
 import jaxkan
 from jaxkan._expressions.refit import Sample
 from jaxkan._expressions.tree import Term, alone, free, total
+from tests.jaxkan.trees import as_formula
 
 
 @pytest.fixture(autouse=True)
@@ -75,10 +76,10 @@ def test_many_labels_stay_apart_legible_and_within_the_picture(widths, name):
 
 def test_the_front_shows_both_errors_the_noise_and_an_exact_formula():
     x = np.linspace(1, 2, 20)[None]
-    known = {"names": ["a"], "columns": None, "sample": Sample(x, 2.5 * x[0], np.ones(20))}
+    known = {"names": ["a"], "sample": Sample(x, 2.5 * x[0], np.ones(20))}
     front = [
-        jaxkan.Formula.of_tree(total(Term(free(3.75))), error=0.7, held_out_error=0.8, **known),
-        jaxkan.Formula.of_tree(total(alone(0, coefficient=free(2.5))), error=0.0, **known),
+        as_formula(total(Term(free(3.75))), error=0.7, held_out_error=0.8, **known),
+        as_formula(total(alone(0, coefficient=free(2.5))), error=0.0, **known),
     ]
     ax = jaxkan.plot_front(types.SimpleNamespace(front=front, best=front[1], noise=0.01)).axes[0]
     fitted, held_out, noise, best = (line.get_xydata() for line in ax.lines)

@@ -4,13 +4,23 @@ import math
 
 import numpy as np
 
+import jaxkan
 from jaxkan._expressions.tree import COS, EXP, LOG, SIN, Call, Factor, Number, Sum, Term
 from jaxkan._model.functions import FUNCTIONS
+from jaxkan._symbolic.forest import Forest
+from jaxkan._symbolic.precision import of_regression
 
 CALLS = [EXP, EXP, LOG, SIN, COS, *(FUNCTIONS[name] for name in ("tanh", "abs", "arctan", "arcsin"))]
 EXACT = [1, 1, 1, -1, -1, 2, -2, 0.5, 3, math.pi, -1 / (4 * math.pi), 1 / math.sqrt(2 * math.pi), 2**0.5]
 POWERS = [1, 1, 1, 1, -1, -1, 2, -2, 3, 0.5, 0.5, -0.5, 1.5, 1 / 3]
 POSITIVE = {0, 1}
+
+
+def as_formula(tree, sample, **known):
+    """The `Formula` of a tree that was fitted to `sample`."""
+    forest = Forest((), (tree,))
+    evidence = of_regression(forest, sample.x, sample.y[None], sample.weight)
+    return jaxkan.Formula.of_forest(forest, evidence, columns=None, **known)
 
 
 def random_columns(rows=60):
