@@ -35,6 +35,7 @@ def check_command(words, python):
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=ROOT, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_code_block_runs_and_every_link_leads_somewhere(page, python, tmp_path, monkeypatch):
     text, script = page.read_text(encoding="utf-8"), ""
@@ -56,6 +57,7 @@ def test_every_code_block_runs_and_every_link_leads_somewhere(page, python, tmp_
         assert (page.parent / target).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_an_example_passes_its_own_check(path, python):
     assert "Warning" not in python(path)
@@ -73,6 +75,7 @@ def test_every_public_name_and_option_is_documented():
     assert [name for name, thing in public() if callable(thing) and not thing.__doc__] == []
 
 
+@pytest.mark.slow
 def test_the_examples_in_docstrings():
     runner, names = doctest.DocTestRunner(), dict(public(), jax=jax, jnp=jax.numpy, np=np, nnx=nnx)
     for name, thing in public():

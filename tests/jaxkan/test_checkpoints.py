@@ -73,6 +73,7 @@ def test_a_small_fit_keeps_its_solver_and_resumes_from_any_round(tmp_path, optio
         np.testing.assert_allclose(run(tmp_path, **options), expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_optimizer_that_holds_a_key_resumes_across_grids(tmp_path):
     options = {"optimizer": optax.noisy_sgd(0.05, key=0), "grids": (3, 4)}
     interrupted(tmp_path, **options)

@@ -205,6 +205,7 @@ def test_a_diverging_run_says_so_and_returns_a_good_model(toy):
     assert result.status == "diverged" and rmse(result.model, *toy) < 0.5 * toy[1].std()
 
 
+@pytest.mark.slow
 def test_a_second_fit_compiles_nothing(toy):
     events = []
 
@@ -284,6 +285,7 @@ def test_memory_maps_and_resident_tables_give_the_same_model(toy, tmp_path, monk
     assert rmse(jaxkan.fit(new(), *toy, **ADAM).model, toy[0], outputs(plain, toy[0])) < 1e-3
 
 
+@pytest.mark.slow
 def test_iterables_and_functions_of_a_key(toy):
     x, y = toy
     batches = [(x[at : at + 100], y[at : at + 100]) for at in range(0, 550, 100)] + [(x[:7], y[:7])]

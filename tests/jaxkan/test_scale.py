@@ -17,18 +17,22 @@ def _benchmarks_on_the_path(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(HERE.parents[1]))
 
 
+@pytest.mark.slow
 def test_eight_devices_match_one(python):
     assert python(RUNS, "on_devices", devices=8).endswith("done\n")
 
 
+@pytest.mark.slow
 def test_models_and_verbs_work_under_an_explicit_context_mesh(python):
     assert python(RUNS, "in_context", devices=4).endswith("done\n")
 
 
+@pytest.mark.slow
 def test_programs_lower_for_accelerators_in_full_precision_and_exchange_no_rows(python):
     assert python(RUNS, "lowering", devices=8).endswith("done\n")
 
 
+@pytest.mark.slow
 def test_two_hosts_match_one_device(python):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -38,6 +42,7 @@ def test_two_hosts_match_one_device(python):
         assert process.returncode == 0 and "done" in output, output[-4000:]
 
 
+@pytest.mark.slow
 def test_a_run_killed_during_a_save_resumes_alike_on_any_devices(python, tmp_path):
     python(RUNS, "resumable")
     expected, folder = np.load(tmp_path / "result.npy"), tmp_path / "run"
@@ -56,5 +61,6 @@ def test_a_run_killed_during_a_save_resumes_alike_on_any_devices(python, tmp_pat
     np.testing.assert_allclose(np.load(tmp_path / "result.npy"), expected, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_sharded_parameters_are_gathered_a_layer_at_a_time(python):
     assert python(RUNS, "memory", devices=8).endswith("done\n")

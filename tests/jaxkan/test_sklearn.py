@@ -178,6 +178,7 @@ def test_dates_and_levels_mean_the_same_however_they_are_stored():
     assert estimator.score(frame.astype({"day": "datetime64[ns]", "shop": str}), y) > 0.95
 
 
+@pytest.mark.slow
 def test_huber_and_a_loss_of_ones_own():
     x, y = noisy(300)
     spoilt = np.where(np.arange(300) % 50, y, 100)

@@ -96,6 +96,7 @@ def test_an_edge_exports_to_scipy():
         jaxkan.to_bspline(model, (0, 1, 0))
 
 
+@pytest.mark.slow
 def test_a_wide_model_on_30000_rows_stays_under_1500_mb(python):
     script = """
 import sys, numpy as np, jaxkan

@@ -213,7 +213,8 @@ def test_a_classifiers_constants_are_those_of_logistic_regression(loss):
     model = jaxkan.KAN([2, 1 + (loss == "multiclass")], grid=3, rngs=nnx.Rngs(0))
     model = jaxkan.fit(model, x, labels.astype(int), loss=loss).model
     formula = jaxkan.to_formula(model, x, labels.astype(int), loss=loss, library=["linear"], simplicity=0)
-    reference = LogisticRegression(C=1e9, tol=1e-8).fit(x, labels)
+    # Such weights outweigh the penalty, whose option differs between releases of scikit-learn.
+    reference = LogisticRegression(tol=1e-8).fit(x, labels, sample_weight=np.full(2000, 1e9))
     logits = formula(x) @ ([1] if loss == "binary" else [-1, 1])
     np.testing.assert_allclose(logits, reference.decision_function(x), atol=0.05)
     assert formula.error == pytest.approx(log_loss(labels, reference.predict_proba(x)), rel=1e-3)

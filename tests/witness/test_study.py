@@ -110,6 +110,7 @@ def test_the_511_subsets_fall_into_25_classes_of_equal_proving_power(states):
     assert np.allclose(shares, 0.22, atol=0.03)
 
 
+@pytest.mark.slow
 def test_select_prefers_a_row_for_accuracy_and_a_diagonal_for_proof(run):
     status, text, _ = run("select --quick --json --measurements 3 --observables XX,XY,XZ,YY,ZZ,ZI")
     (choice,) = json.loads(text)
