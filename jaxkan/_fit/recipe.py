@@ -47,9 +47,31 @@ def _work(network: Network, grid: int | None, rows: int) -> float:
     return rows * per_row + 4 / 3 * size**2 * (size + 1000) + 1.3e7 * len(network.layers)
 
 
-def _optimizer(network: Network, grid: int | None, rows: int | None, options: Options) -> str:
+def _affords_lm(network: Network, grids: tuple[int, ...], rows: int, options: Options) -> bool:
+    """Whether "lm" is within its limit on average. Adam too pays for each grid, by compiling again."""
+    work = [_work(network, grid, rows) for grid in grids or [None]]
+    return sum(work) / len(work) <= _MOST_WORK[options.loss.regression]
+
+
+def _worthwhile_grids(
+    network: Network, grids: tuple[int, ...], rows: int, options: Options
+) -> tuple[int, ...]:
+    """The grids that a default regression trains on. Its result is then refined to the one asked for."""
+    # Intervals beyond one for each row cost time, and nothing could fill them in.
+    if max(grids or [network.grid]) > rows:
+        grids = tuple(dict.fromkeys(min(grid, rows) for grid in grids or [network.grid]))
+    # A grid with more parameters than targets gains little. It is not worth the digits that Adam would lose.
+    for count in range(len(grids), 0, -1):
+        if _affords_lm(network, grids[:count], rows, options):
+            return grids[:count]
+        if _size(network, grids[count - 1]) <= rows * network.out_features:
+            break
+    return grids
+
+
+def _optimizer(network: Network, grids: tuple[int, ...], rows: int | None, options: Options) -> str:
     """The name of the optimiser to use. `rows` is None if the data has to come in minibatches."""
-    size = _size(network, grid)
+    size = _size(network, max(grids, default=None))
     if options.full_batch and size > (most := options.full_batch.most_parameters):
         raise ValueError(
             f"optimizer={options.optimizer!r} takes up to {most:,} parameters, but this model has "
@@ -64,7 +86,7 @@ def _optimizer(network: Network, grid: int | None, rows: int | None, options: Op
         return "adam"
     if options.loss.kind == "custom":
         return "lbfgs" if rows * size <= 5e6 else "adam"
-    return "lm" if _work(network, grid, rows) <= _MOST_WORK[options.loss.regression] else "adam"
+    return "lm" if _affords_lm(network, grids, rows, options) else "adam"
 
 
 def _restarts(network: Network, grid: int | None, rows: int, options: Options, name: str) -> int:
@@ -129,11 +151,9 @@ def choose(data: Data, new: bool, validated: bool, options: Options, batched: bo
         # With more columns than rows, no network can tell which of them matter.
         if network.in_features > rows:
             return Recipe("additive", grids or None, rows=rows, additive=True)
-        # Intervals beyond one for each row cost time, and nothing could fill them in.
-        if max(grids or [network.grid]) > rows:
-            grids = tuple(dict.fromkeys(min(grid, rows) for grid in grids or [network.grid]))
+        grids = _worthwhile_grids(network, grids, rows, options)
     whole = None if batched or options.minibatch_options else rows or None
-    name = _optimizer(network, max(grids, default=None), whole, options)
+    name = _optimizer(network, grids, whole, options)
     restarts = _restarts(network, grids[0] if grids else None, rows, options, name) if new else 1
     held_out, length, solver = 0, options.epochs or options.steps, FULL_BATCH.get(name)
     evidence = solver is not None and solver.second_order

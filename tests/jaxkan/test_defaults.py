@@ -323,3 +323,12 @@ def test_a_stream_that_ends_or_fails_early_says_so_and_keeps_its_progress(tmp_pa
     result = stop.value.result
     assert (result.history["step"][-1], result.status) == (45, "interrupted")
     assert r2(result.model, TEST, wave(TEST)) > 0.3 and (tmp_path / "jaxkan_45").is_dir()
+
+
+@pytest.mark.parametrize("finest", [400, 1000])
+def test_a_very_fine_last_grid_keeps_the_accuracy_of_the_coarser_ones(finest):
+    x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 1000, 8))
+    model = jaxkan.KAN([8, 1], grid=5, rngs=nnx.Rngs(0))
+    result = jaxkan.fit(model, x, np.sin(2 * x).sum(1), grids=(5, 20, finest))
+    assert result.optimizer == "lm" and result.model.layers[0].grid == finest
+    np.testing.assert_allclose(result.model(0.95 * fresh)[:, 0], np.sin(1.9 * fresh).sum(1), atol=1e-3)
