@@ -57,16 +57,20 @@ def _worthwhile_grids(
     network: Network, grids: tuple[int, ...], rows: int, options: Options
 ) -> tuple[int, ...]:
     """The grids that a default regression trains on. Its result is then refined to the one asked for."""
+
+    def up_to(most: int) -> tuple[int, ...]:
+        return tuple(dict.fromkeys(min(grid, most) for grid in grids or [network.grid]))
+
     # Intervals beyond one for each row cost time, and nothing could fill them in.
     if max(grids or [network.grid]) > rows:
-        grids = tuple(dict.fromkeys(min(grid, rows) for grid in grids or [network.grid]))
+        grids = up_to(rows)
+    if not grids or _affords_lm(network, grids, rows, options):
+        return grids
     # A grid with more parameters than targets gains little. It is not worth the digits that Adam would lose.
-    for count in range(len(grids), 0, -1):
-        if _affords_lm(network, grids[:count], rows, options):
-            return grids[:count]
-        if _size(network, grids[count - 1]) <= rows * network.out_features:
-            break
-    return grids
+    splines = sum(int(layer.splines.sum()) for layer in network.layers)
+    supported = network.grid + (rows * network.out_features - network.size) // max(splines, 1)
+    coarser = up_to(max(supported, grids[0]))
+    return coarser if _affords_lm(network, coarser, rows, options) else grids
 
 
 def _optimizer(network: Network, grids: tuple[int, ...], rows: int | None, options: Options) -> str:

@@ -332,3 +332,9 @@ def test_a_very_fine_last_grid_keeps_the_accuracy_of_the_coarser_ones(finest):
     result = jaxkan.fit(model, x, np.sin(2 * x).sum(1), grids=(5, 20, finest))
     assert result.optimizer == "lm" and result.model.layers[0].grid == finest
     np.testing.assert_allclose(result.model(0.95 * fresh)[:, 0], np.sin(1.9 * fresh).sum(1), atol=1e-3)
+
+
+def test_a_jump_to_a_very_fine_grid_still_learns_what_the_first_cannot():
+    x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 1000, 8))
+    result = jaxkan.fit(jaxkan.KAN([8, 1], rngs=nnx.Rngs(0)), x, np.sin(15 * x[:, 0]), grids=(5, 400))
+    np.testing.assert_allclose(result.model(0.95 * fresh)[:, 0], np.sin(14.25 * fresh[:, 0]), atol=0.02)
