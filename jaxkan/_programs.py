@@ -11,6 +11,14 @@ import numpy as np
 
 from jaxkan import _sharding
 
+_CPU_OPTIONS = {
+    # XLA uses 256-bit vectors unless told otherwise. The basis is bound by arithmetic, and gains from 512.
+    "xla_cpu_prefer_vector_width": 512,
+    # This pass moves each small product of knots out of the loop over steps, into a kernel of its own. Those
+    # kernels are a third of the compile time, and save no measurable run time.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Traced:
@@ -48,8 +56,7 @@ def _jitted(
     # JAX keeps a function's programs for as long as the function lives. Each entry wraps it in a new
     # function, so that evicting the entry frees its programs.
     own = functools.wraps(function)(lambda *arguments: function(*arguments))
-    # XLA uses 256-bit vectors unless told otherwise. The basis is bound by arithmetic, and gains from 512.
-    options = {"xla_cpu_prefer_vector_width": 512} if platform == "cpu" else None
+    options = _CPU_OPTIONS if platform == "cpu" else None
     return jax.jit(own, static_argnums=0, donate_argnums=donate, compiler_options=options)
 
 

@@ -66,7 +66,7 @@ def slides(layout: Layout) -> list[np.ndarray]:
 
 def _pieces(layer: Layer, intervals: int) -> np.ndarray:
     inputs, _, grid, degree = layer.shape
-    live = splines._live_polynomials(layer.knots.tobytes(), inputs, degree)
+    live = splines.cached_polynomials(layer.knots.tobytes(), inputs, degree)
     spans = np.ptp(layer.knots, axis=1)[:, None] ** np.arange(degree + 1)[:, None, None, None]
     live = live.reshape(degree + 1, -1, inputs, grid) / spans
     pieces = np.full((inputs, math.ceil(intervals / _PAGE) * _PAGE, 1 + (degree + 1) ** 2), np.inf)

@@ -6,7 +6,6 @@ Throughout, `weight` is (out, in, grid + degree + 1), with the base activation's
 
 from jaxkan._kernels.choice import Evaluate, evaluate
 from jaxkan._kernels.dense import contract, features, host_features
-from jaxkan._kernels.local import KEPT
 from jaxkan._kernels.settings import Settings, Shape
 
-__all__ = ["KEPT", "Evaluate", "Settings", "Shape", "contract", "evaluate", "features", "host_features"]
+__all__ = ["Evaluate", "Settings", "Shape", "contract", "evaluate", "features", "host_features"]

@@ -58,7 +58,7 @@ class _Layer:
         if _is_fused(target, x, self.settings.implementation):
             return [_fused().evaluate(weight, knots, x, self.settings)]
         if target.platform == "cpu":
-            return [cpu.evaluate(weight, knots, x, self.settings)]
+            return [cpu.evaluate(target, weight, knots, x, self.settings)]
         return [_by_xla(target, weight, knots, x, self.settings)]
 
 

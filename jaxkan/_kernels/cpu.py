@@ -1,6 +1,7 @@
 """Chooses a layer's route and a network's chunk size on a CPU.
 
-The costs are nanoseconds for a forward and backward pass, fitted to `benchmarks/`. Only their ratios matter.
+The costs are nanoseconds on two cores, fitted to the times of single layers of random shapes. Only their
+ratios matter.
 """
 
 from collections.abc import Sequence
@@ -8,29 +9,36 @@ from collections.abc import Sequence
 import jax
 
 from jaxkan._arrays import Array
-from jaxkan._kernels import routes
+from jaxkan._kernels import routes, sparse
+from jaxkan._kernels.deferred import Target
 from jaxkan._kernels.local import MAX_SELECTED_GRID
 from jaxkan._kernels.memory import even_chunks
 from jaxkan._kernels.routes import DENSE, LOCAL, MIXED, Route
 from jaxkan._kernels.settings import Settings, Shape
 
-# The local route's extra kernels cost this much to launch, whatever the batch.
+# The extra kernels of any route but the dense one cost this much to launch, whatever the batch.
 _LAUNCH = 30_000
 # Scratch memory for a whole batch, and for one chunk.
 # Past 32 MB the C allocator maps fresh pages on every call, which can triple the time.
 _SCRATCH_BYTES = 30 << 20, 12 << 20
 
 
-def evaluate(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
+def evaluate(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
     """The sum of the edges into each output, by the route that is fastest on a CPU."""
-    return routes.evaluate(weight, knots, x, settings, route(Shape.of(weight, settings), x.shape[1]))
+    shape, batch = Shape.of(weight, settings), x.shape[1]
+    if jax.export.is_symbolic_dim(batch):
+        # A program that is exported for any batch size is planned for a middling one.
+        return routes.evaluate(weight, knots, x, settings, route(shape, 1024))
+    # The sparse route's loops serve one model on one device.
+    plain = target.first_order and target.members == 1 and not target.partitioned
+    if plain and is_sparse(shape, batch, backward=target.pullbacks > 0):
+        return sparse.evaluate(weight, knots, x, settings)
+    return routes.evaluate(weight, knots, x, settings, route(shape, batch))
 
 
 def route(shape: Shape, batch: int) -> Route:
-    """The fastest way to evaluate a layer on `batch` rows."""
+    """The fastest of the routes that have derivatives of any order."""
     inputs, outputs, grid, degree = shape
-    # A program that is exported for any batch size is planned for a middling one.
-    batch = 1024 if jax.export.is_symbolic_dim(batch) else batch
     terms, values = (degree + 1) / 4, inputs * batch
     tables = _LAUNCH + inputs * grid * terms**2 * (10 + 14 * outputs)
     costs = {DENSE: values * shape.features * (0.9 + 0.025 * outputs)}
@@ -38,11 +46,22 @@ def route(shape: Shape, batch: int) -> Route:
         costs[LOCAL] = tables + values * (8 + 8 * terms * outputs)
     elif outputs <= 4:
         costs[MIXED] = tables + values * (0.35 * shape.features + outputs * terms * (0.4 + 0.1 * grid))
-    best = min(costs, key=costs.__getitem__)
-    # On a fine grid the dense basis is nearly all zeros, and few rows do not pay for a table.
-    if outputs <= 32 and grid >= 56 + 2 * outputs and (best == DENSE or batch <= grid * (1 + 2 * outputs)):
-        return Route(True, best.local_weights, direct=True)
-    return best
+    return min(costs, key=costs.__getitem__)
+
+
+def is_sparse(shape: Shape, batch: int, backward: bool) -> bool:
+    """Whether the sparse route is faster than `route`, in the forward or in the backward pass."""
+    if route(shape, batch) == MIXED:
+        return False
+    inputs, outputs, _, degree = shape
+    terms, width = (degree + 1) / 4, sparse.row_width(outputs)
+    # Each cost is that of a value, for its basis and for its outputs, and that of moving a weight.
+    if backward:
+        dense_row, sparse_row = shape.features * (1.5 + 0.03 * outputs), terms * (35 + 0.5 * width)
+    else:
+        dense_row, sparse_row = shape.features * (0.7 + 0.016 * outputs), terms * (13 + 0.12 * width)
+    transposing = 1.5 * shape.features * width
+    return inputs * (batch * (dense_row - sparse_row) - transposing) > 2 * _LAUNCH
 
 
 def _scratch(shapes: Sequence[Shape], batch: int) -> int:
@@ -50,12 +69,14 @@ def _scratch(shapes: Sequence[Shape], batch: int) -> int:
     kept, passing = 0, 0
     for index, shape in enumerate(shapes):
         inputs, outputs, _, degree = shape
-        way = route(shape, batch)
-        kept += inputs * (4 + ((degree + 2) * outputs if way.local_weights else shape.features)) + 2 * outputs
-        # A hidden layer's input has a gradient too.
-        passing = max(
-            passing, inputs * (2 * outputs if way.local_value else 2 * shape.features * (index > 0))
-        )
+        if is_sparse(shape, batch, backward=True):
+            own, brief = degree + 1, inputs * (degree + 3) + 6 * sparse.row_width(outputs)
+        else:
+            way = route(shape, batch)
+            own = (degree + 2) * outputs if way.local_weights else shape.features
+            # A hidden layer's input has a gradient too.
+            brief = inputs * (2 * outputs if way.local_value else 2 * shape.features * (index > 0))
+        kept, passing = kept + inputs * (4 + own) + 2 * outputs, max(passing, brief)
     return kept + passing
 
 

@@ -17,6 +17,9 @@ from jaxkan._kernels.dense import base, contract, device_features, features
 from jaxkan._kernels.settings import Settings
 from jaxkan._model import splines
 
+# Up to this many intervals, a GPU selects among all of them and does not gather.
+_MAX_SELECTED_GRID = 32
+
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def dense(weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -35,7 +38,7 @@ def _dense_backward(settings: Settings, saved: tuple[Array, ...], g: Array) -> t
 def _look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
     """`local.look_up` in forms that XLA fuses on a GPU, where it stores and transposes gathered rows."""
     grid = tables.shape[-1]
-    if grid <= local.MAX_COMPARED_GRID:
+    if grid <= _MAX_SELECTED_GRID:
         return local.select(tables, x, knots)
     first = np.arange(0, tables[0].size, grid, dtype=np.int32).reshape(*tables.shape[1:-1], 1)
     return [take(table.ravel(), first + interval) for table in tables]

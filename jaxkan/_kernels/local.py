@@ -1,13 +1,11 @@
-"""The local routes: look up the one polynomial, or the few coefficients, that are live on each edge."""
+"""The local routes: look up the one polynomial that is live on each edge."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.ad_checkpoint import checkpoint_name
 
 from jaxkan._arrays import Array, in_one_piece, stored, take
 from jaxkan._kernels.dense import base, contract
@@ -17,25 +15,31 @@ from jaxkan._model import splines
 # Up to this many intervals, comparing with every knot is faster than a search and a gather.
 MAX_SELECTED_GRID = 16
 # Up to this many, it is still the faster way to find the interval's number.
-MAX_COMPARED_GRID = 32
-# The name of values that a chunk keeps for its backward pass.
-KEPT = "jaxkan_kept"
+_MAX_COMPARED_GRID = 64
 
 
-def _search(x: Array, knots: Array, unroll: bool) -> Array:
-    """The interval that holds each x, counting the outside with the nearest."""
+def search(x: Array, knots: Array, unroll: bool = False) -> Array:
+    """The interval that holds each x, counting the outside with the nearest.
+
+    Comparisons come first, since they need no gather. On a fine grid they are with every `stride`th knot, and
+    bisection does the rest, in a loop unless `unroll`.
+    """
     inputs, grid = knots.shape[0], knots.shape[1] - 1
-    if grid <= MAX_COMPARED_GRID:
-        start = jnp.zeros(x.shape, jnp.int32)
-        return functools.reduce(lambda at, g: jnp.where(x >= knots[:, g, None], g, at), range(1, grid), start)
+    # This is never 1. XLA would unroll that loop, and run the comparisons unvectorised beside its gather.
+    halvings = 0 if grid <= _MAX_COMPARED_GRID else ((grid - 1) // (_MAX_COMPARED_GRID // 2)).bit_length()
+    stride = 1 << halvings
+    passed = [(x >= knots[:, g, None]).astype(np.int32) for g in range(stride, grid, stride)]
+    start = stride * sum(passed, jnp.zeros_like(x, np.int32))
+    if not halvings:
+        return stored(start.astype(np.float32)).astype(np.int32)
     first = np.arange(inputs, dtype=np.int32)[:, None] * (grid + 1)
 
     def halve(at: Array, step: Array) -> tuple[Array, None]:
         ahead = jnp.minimum(at + step, grid - 1)
         return jnp.where(x >= take(knots.ravel(), first + ahead), ahead, at), None
 
-    steps = 2 ** np.arange((grid - 1).bit_length(), dtype=np.int32)[::-1]
-    return jax.lax.scan(halve, jnp.zeros_like(x, jnp.int32), steps, unroll=unroll)[0]
+    steps = 2 ** np.arange(halvings, dtype=np.int32)[::-1]
+    return jax.lax.scan(halve, start, steps, unroll=unroll)[0]
 
 
 def look_up(tables: Array, x: Array, knots: Array, interval: Array) -> list[Array]:
@@ -68,7 +72,7 @@ class Place(NamedTuple):
 
 def locate(x: Array, knots: Array, unroll: bool = False) -> Place:
     """Find each x among the knots. With `unroll` the binary search is no loop, so that XLA can fuse it."""
-    interval = checkpoint_name(_search(x, knots, unroll), KEPT)
+    interval = search(x, knots, unroll)
     unit = 1 / (knots[:, -1:] - knots[:, :1])
     inside = stored(splines.clamp(x, knots[:, :1], knots[:, -1:]))
     along = stored((inside - look_up(knots[None, :, :-1], x, knots, interval)[0]) * unit)
@@ -89,23 +93,6 @@ def table_edges(
     activation, activation_slope = (stored(base(x, settings, order)) for order in (0, 1))
     value = value + place.outside * slope + weight[..., -1:] * activation
     return value, slope * place.unit + weight[..., -1:] * activation_slope
-
-
-def direct_edges(
-    weight: Array, knots: Array, x: Array, place: Place, settings: Settings
-) -> tuple[Array, Array]:
-    """`table_edges` from the live coefficients, for rows too few to pay for a table of polynomials."""
-    outputs, inputs, count = weight.shape
-    first = place.interval + count * np.arange(outputs * inputs, dtype=np.int32).reshape(outputs, inputs, 1)
-    live = [take(weight.ravel(), first + n) for n in range(settings.degree + 1)]
-
-    def edges(order: int) -> Array:
-        rows = stored(splines.basis(x, knots, settings.degree, order, place.interval))
-        return sum(
-            (w * rows[:, n] for n, w in enumerate(live)), weight[..., -1:] * stored(base(x, settings, order))
-        )
-
-    return edges(0), edges(1)
 
 
 def powers(along: Array, outside: Array, degree: int, axis: int) -> Array:

@@ -20,11 +20,9 @@ class Route:
 
     local_value: bool = False
     local_weights: bool = False
-    direct: bool = False  # The local value comes from the live coefficients, with no table of polynomials.
 
 
 DENSE, MIXED, LOCAL = Route(False, False), Route(True, False), Route(True, True)
-_LOCAL_EDGES = {False: local.table_edges, True: local.direct_edges}
 
 
 def _sum_inputs(edges: Array) -> Array:
@@ -37,7 +35,7 @@ def _sum_inputs(edges: Array) -> Array:
 def evaluate(weight: Array, knots: Array, x: Array, settings: Settings, route: Route) -> Array:
     """The sum of the edges into each output: (out, batch). Knots count as constants."""
     if route.local_value:
-        return _sum_inputs(_LOCAL_EDGES[route.direct](weight, knots, x, local.locate(x, knots), settings)[0])
+        return _sum_inputs(local.table_edges(weight, knots, x, local.locate(x, knots), settings)[0])
     return contract(weight, features(x, knots, settings), settings)
 
 
@@ -49,9 +47,7 @@ def _evaluate_jvp(settings: Settings, route: Route, primals: Any, tangents: Any)
     knots = jax.lax.stop_gradient(knots)
     if route.local_value:
         place = local.locate(x, knots)
-        # Rows enough to pay for the scatter also pay for a table, which gives the slope almost free.
-        direct = route.direct and not route.local_weights
-        edges, slopes = _LOCAL_EDGES[direct](weight, knots, x, place, settings)
+        edges, slopes = local.table_edges(weight, knots, x, place, settings)
         value = _sum_inputs(edges)
     else:
         value = evaluate(weight, knots, x, settings, route)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxkan._arrays import Array
-from jaxkan._kernels import KEPT, cpu, local, memory
-from jaxkan._model.network import Network
+from jaxkan._kernels import cpu, memory
+from jaxkan._model.network import NODES, Network
 
 
 @functools.partial(jax.jit, inline=True)
@@ -27,11 +27,7 @@ def _forward(network: Network, x: Array) -> Array:
     if (batch := flat.shape[0]) == 0:
         return jnp.zeros(shape, network.dtype)
     rows: Any = batch if jax.export.is_symbolic_dim(batch) else cpu_chunk_rows(network, batch)
-    # A layer's backward pass repeats parts of its forward pass. XLA merges the repeats, except inside loops.
-    # So if a CPU would loop, over chunks or in a search of the knots, the CPU's route is traced here and not
-    # at lowering. Autodiff then shares that work itself.
-    loops = rows != batch or any(layer.shape.grid > local.MAX_COMPARED_GRID for layer in network.layers)
-    if not loops or any(layer.settings.implementation == "fused" for layer in network.layers):
+    if rows == batch or any(layer.settings.implementation == "fused" for layer in network.layers):
         return _by_layer(network, flat).reshape(shape)
     in_cache = functools.partial(_in_cache, rows=rows)
     return jax.lax.platform_dependent(network, flat, cpu=in_cache, default=_by_layer).reshape(shape)
@@ -44,13 +40,9 @@ def _by_layer(network: Network, x: Array) -> Array:
 
 def _in_cache(network: Network, x: Array, rows: int) -> Array:
     """On a CPU: chunks that fit in the cache, each through the whole network."""
-    if rows == x.shape[0]:
-        return network.trace(x, cpu.evaluate).outputs
     # The backward pass rebuilds each chunk's basis, which is cheaper than reading it from memory.
-    keep = jax.checkpoint_policies.save_only_these_names(KEPT)
-    run = jax.checkpoint(
-        lambda chunk: network.trace(chunk, cpu.evaluate).outputs, prevent_cse=False, policy=keep
-    )
+    keep = jax.checkpoint_policies.save_only_these_names(NODES)
+    run = jax.checkpoint(functools.partial(_by_layer, network), prevent_cse=False, policy=keep)
     return memory.map_chunks(run, x, rows, strided=jax.device_count() > 1)
 
 

@@ -22,6 +22,9 @@ from jaxkan._arrays import Array, namespace, stored, usual_promotion, with_store
 from jaxkan._model.constraints import Constraint
 from jaxkan._model.functions import Function
 
+# The name under which `jax.checkpoint` can keep each layer's nodes for the backward pass.
+NODES = "jaxkan_nodes"
+
 
 def _static(default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
@@ -262,16 +265,16 @@ class Network:
         return (self.scaling[0][:, None] + self.scaling[1][:, None] * nodes).T
 
     @usual_promotion()
-    def trace(self, x: Array, evaluate: _kernels.Evaluate = _kernels.evaluate) -> Trace:
+    def trace(self, x: Array) -> Trace:
         """A forward pass on rows x (batch, in_features), in one piece. It keeps each layer's input."""
         nodes = self.enter(x)
         inputs: list[Array] = []
         for layer in self.layers:
             # The first layer's input is a transpose, which several kernels would each make again.
             inputs.append(layer.standardize(nodes) if inputs else stored(layer.standardize(nodes)))
-            nodes = layer.nodes(layer.sums(inputs[-1], evaluate))
+            nodes = layer.nodes(layer.sums(inputs[-1]))
             if namespace(nodes) is jnp:
-                nodes = with_stored_gradient(checkpoint_name(nodes, _kernels.KEPT))
+                nodes = with_stored_gradient(checkpoint_name(nodes, NODES))
         return Trace(self.leave(nodes), inputs)
 
 

@@ -185,16 +185,17 @@ def horner(terms: Sequence[Array], along: Array) -> tuple[Array, Array]:
     return value, slope
 
 
-@functools.lru_cache(maxsize=16)
-def _live_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
-    """The Taylor coefficients of each interval's live functions: (power, live function, in * grid).
+def live_polynomials(knots: Array, degree: int) -> Array:
+    """The Taylor coefficients of each interval's live functions: (power, live function, in * grid)."""
+    taylor, grid = _taylor(knots, degree), knots.shape[1] - 1
+    live = [taylor[degree - n, ..., n : n + grid] for n in range(degree + 1)]
+    return namespace(knots).stack(live, axis=1).reshape(degree + 1, degree + 1, -1)
 
-    It takes the knots as bytes to cache them, since a solver asks for the same knots thousands of times.
-    """
-    taylor = _taylor(np.frombuffer(knots).reshape(inputs, -1), degree)
-    grid = taylor.shape[-1] - degree
-    live = np.stack([taylor[degree - n, ..., n : n + grid] for n in range(degree + 1)], axis=1)
-    return live.reshape(degree + 1, degree + 1, -1)
+
+@functools.lru_cache(maxsize=16)
+def cached_polynomials(knots: bytes, inputs: int, degree: int) -> np.ndarray:
+    """`live_polynomials` of knots given as bytes. A solver asks for the same knots thousands of times."""
+    return live_polynomials(np.frombuffer(knots).reshape(inputs, -1), degree)
 
 
 def host_basis(x: np.ndarray, knots: np.ndarray, degree: int, slopes: bool = False) -> list[np.ndarray]:
@@ -213,7 +214,7 @@ def host_basis(x: np.ndarray, knots: np.ndarray, degree: int, slopes: bool = Fal
     unit = 1 / (knots[:, -1:] - knots[:, :1])
     inside = np.minimum(np.maximum(x, knots[:, :1]), knots[:, -1:])
     along = (inside - knots.take(interval + row * (grid + 1))) * unit
-    table = _live_polynomials(knots.tobytes(), inputs, degree)
+    table = cached_polynomials(knots.tobytes(), inputs, degree)
     value, slope = horner(table.take(interval + row * grid, axis=2), along)
     slope = slope * unit
     first = (interval + row * (grid + degree + 1)) * batch + np.arange(batch)

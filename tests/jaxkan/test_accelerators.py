@@ -97,7 +97,7 @@ def test_the_route_follows_the_platform_that_a_program_is_exported_for(rows):
     program = gradient_of(jaxkan.KAN([2, 5, 1], grid=20, rngs=nnx.Rngs(0)))
     cpu, cuda, tpu = (exported(*program, (rows, 2), platform) for platform in ("cpu", "cuda", "tpu"))
     barrier = r"compare +EQ, (%\w+), \1\b"
-    assert re.search(barrier, cpu) and ("scatter" in cpu) == (rows > 64)
+    assert re.search(barrier, cpu) and ("small_call" in cpu) == (rows > 64)
     for text in (cuda, tpu):
         assert "scatter" not in text and "stablehlo.while" not in text and not re.search(barrier, text)
     assert "dot_general" in tpu and "dot_general" not in cuda

@@ -68,8 +68,7 @@ def test_the_host_basis_matches_scipy_and_continues_along_its_tangent(seed, grid
         (routes.MIXED, 4, 3),
         (routes.LOCAL, 20, 1),
         (routes.LOCAL, 40, 4),
-        (routes.Route(True, False, direct=True), 40, 3),
-        (routes.Route(True, True, direct=True), 2, 1),
+        (routes.LOCAL, 150, 3),
     ],
 )
 def test_routes_agree_to_second_derivatives_inside_and_outside_the_knots(x64, route, grid, degree):
@@ -108,9 +107,10 @@ def test_a_fine_grid_matches_scipy_on_any_number_of_rows(x64, rows):
     np.testing.assert_allclose(layer(x.T).T, by_scipy(weight, knots, x, 3).sum(1), atol=1e-12)
 
 
-def test_chunks_change_no_value_or_gradient(monkeypatch):
-    network = to_network(jaxkan.KAN([3, 2, 2], rngs=nnx.Rngs(0)))
-    x = np.random.default_rng(0).normal(size=(1001, 3)).astype(np.float32)
+@pytest.mark.parametrize(("widths", "grid"), [([3, 2, 2], 5), ([30, 9, 2], 70)])
+def test_chunks_change_no_value_or_gradient(monkeypatch, widths, grid):
+    network = to_network(jaxkan.KAN(widths, grid, rngs=nnx.Rngs(0)))
+    x = np.random.default_rng(0).normal(size=(1001, widths[0])).astype(np.float32)
 
     def run():
         def loss(params, x):
@@ -121,7 +121,7 @@ def test_chunks_change_no_value_or_gradient(monkeypatch):
     whole = run()
     monkeypatch.setattr(cpu, "chunk_rows", lambda *_: 96)
     for a, b in zip(run(), whole, strict=True):
-        np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-3)
+        np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())
 
 
 @given(st.lists(st.integers(1, 800), min_size=2, max_size=4), st.integers(1, 200), st.integers(1, 10**6))

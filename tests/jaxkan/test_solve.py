@@ -14,7 +14,6 @@ from jaxkan import KAN, Condition, solve
 from jaxkan._arrays import to_host
 from jaxkan._equations import conditions, gaps, knots, plans, problem, programs, sampling
 from jaxkan._equations.jacobian import Block, Jacobian, tiled
-from jaxkan._kernels import routes
 from jaxkan._model.modules import to_network
 from jaxkan._solvers import marquardt
 
@@ -220,7 +219,7 @@ def test_the_gauss_newton_matrix_is_that_of_the_models_own_derivatives(x64):
 
     def plain(params, d):
         def u(p):
-            return network.with_params(params).trace(p[None], routes.dense)[0][0]
+            return network.with_params(params).trace(p[None])[0][0]
 
         return (jax.vmap(lambda p: residual(u, p, {"d": d}))(x) - y).ravel() / y.size**0.5
 
