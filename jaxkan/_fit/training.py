@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxkan._arrays import to_host
-from jaxkan._fit import additive, race, start
+from jaxkan._fit import additive, detail, race, start
 from jaxkan._fit.checkpoints import Checkpoints
 from jaxkan._fit.fingerprints import fingerprint
 from jaxkan._fit.loop import Ending, Run, drive
@@ -70,14 +70,31 @@ def run_schedule(
         return drive(schedule.snapshots(at), options.progress, folder, options.mesh)
 
 
+def _raced(
+    members: Sequence[Member], options: Options, recipe: Recipe, folder: Checkpoints | None
+) -> Outcome:
+    """Race the starts with a full-batch solver. A regression that has missed a curve gets a second try."""
+    schedule, given = _race(members, options, recipe), members[0].given
+    at, error = run_schedule(schedule, members, options, recipe, folder)
+    run = race.winner(at, given)
+    own_choice = recipe.smoothness == "evidence" and not (options.steps or options.epochs or options.sparsity)
+    if error or run.status == "diverged" or not (own_choice and options.loss.regression):
+        return Outcome(run, recipe, error)
+    # The second try is not saved. A run that resumes from the last checkpoint makes it again.
+    if again := detail.second_try(schedule, run, at.teams[0].state.smoothness):
+        at, error = drive(again[0].snapshots(again[1]), options.progress)
+        if (second := race.winner(at, given)).status != "diverged" and second.kept.score < run.kept.score:
+            run = second
+    return Outcome(run, recipe, error)
+
+
 def _best_run(member: Member, options: Options, recipe: Recipe, folder: Checkpoints | None) -> Outcome:
     """Train from each of the recipe's starts, and keep the best."""
     rng, grid = np.random.default_rng(member.seed), recipe.grids[0] if recipe.grids else None
     starts = [member.given, *(start.redraw(member.given, rng) for _ in range(recipe.restarts - 1))]
     members = [member.prepared(one, grid, options) for one in starts]
     if recipe.optimizer in FULL_BATCH:
-        at, error = run_schedule(_race(members, options, recipe), members, options, recipe, folder)
-        return Outcome(race.winner(at, member.given), recipe, error)
+        return _raced(members, options, recipe, folder)
     schedule = Minibatch(members, options, recipe)
     at, error = run_schedule(schedule, members, options, schedule.recipe, folder)
     best = min(at.runs, key=lambda run: (run.status == "diverged", run.kept.score))

@@ -39,6 +39,7 @@ class Supervised:
     unit: np.ndarray
     sparsity: float = 0.0
     validation: Rows | None = None
+    column_smoothness: np.ndarray | None = None  # (in,): factors on the smoothness of the first layer's edges
 
     @functools.cached_property
     def points(self) -> np.ndarray:
@@ -69,7 +70,10 @@ class Supervised:
     def renew(self, member: int, network: Network, round_: Round) -> tuple[Network, list[Penalty]]:
         network, inputs = follow(network, self.points, round_.grid, round_.move)
         network = normalize_hidden(network, inputs)
-        return network, penalties(network, inputs, self.sparsity, round_.smoothness).layers
+        terms = penalties(network, inputs, self.sparsity, round_.smoothness).layers
+        if self.column_smoothness is not None:
+            terms[0] = terms[0]._replace(roughness=terms[0].roughness * self.column_smoothness[:, None, None])
+        return network, terms
 
     def measure(self, network: Network, outputs: np.ndarray, rows: Rows, price: bool = True) -> Measure:
         """The loss of these `outputs` on `rows`. With `price`, also the network's sparsity penalty."""

@@ -9,7 +9,12 @@ import pytest
 from flax import nnx
 
 import jaxkan
-from jaxkan._model.modules import origin
+from jaxkan._arrays import to_host
+from jaxkan._fit import detail
+from jaxkan._model.modules import origin, to_network
+from jaxkan._problems.losses import Rows
+from jaxkan._problems.losses.squared import Squared
+from jaxkan._problems.supervised import Supervised
 
 RNG = np.random.default_rng
 
@@ -338,3 +343,18 @@ def test_a_jump_to_a_very_fine_grid_still_learns_what_the_first_cannot():
     x, fresh = np.random.default_rng(0).uniform(-1, 1, (2, 1000, 8))
     result = jaxkan.fit(jaxkan.KAN([8, 1], rngs=nnx.Rngs(0)), x, np.sin(15 * x[:, 0]), grids=(5, 400))
     np.testing.assert_allclose(result.model(0.95 * fresh)[:, 0], np.sin(14.25 * fresh[:, 0]), atol=0.02)
+
+
+@pytest.mark.parametrize(("noise", "most"), [(0, 0.02), (0.2, 0.1)])
+def test_one_rough_curve_among_idle_columns_does_not_pass_for_noise(noise, most):
+    x = RNG(0).uniform(-1, 1, (1500, 5))
+    y = np.sin(40 * x[:, 0]) + x[:, 1]
+    result = jaxkan.fit(new(5, 1, grid=70), x[:500], y[:500] + noise * RNG(1).normal(size=500))
+    assert np.std(jaxkan.predict(result.model, x[500:])[:, 0] - y[500:]) < most
+    assert (np.diff(result.history["step"]) >= 0).all()
+
+
+def test_pure_noise_gets_no_second_try():
+    x, network = RNG(0).uniform(-1, 1, (300, 40)), to_host(to_network(jaxkan.KAN([40, 1], 100, rngs=None)))
+    problem = Supervised(Rows(x, RNG(1).normal(size=(300, 1)), np.full(300, 1 / 300)), Squared(), np.ones(1))
+    assert not detail._missed(problem, network)
