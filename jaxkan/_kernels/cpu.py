@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxkan._arrays import Array
+from jaxkan._arrays import Array, in_one_piece
 from jaxkan._kernels import routes, sparse
 from jaxkan._kernels.deferred import Target
 from jaxkan._kernels.local import MAX_SELECTED_GRID
-from jaxkan._kernels.memory import even_chunks
+from jaxkan._kernels.memory import even_chunks, map_chunks
 from jaxkan._kernels.routes import DENSE, LOCAL, MIXED, Route
 from jaxkan._kernels.settings import Settings, Shape
 
@@ -20,7 +20,7 @@ from jaxkan._kernels.settings import Settings, Shape
 _LAUNCH = 30_000
 # Scratch memory for a whole batch, and for one chunk.
 # Past 32 MB the C allocator maps fresh pages on every call, which can triple the time.
-_SCRATCH_BYTES = 30 << 20, 12 << 20
+_SCRATCH_BYTES = 30 << 20, 20 << 20
 
 
 def evaluate(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
@@ -29,6 +29,15 @@ def evaluate(target: Target, weight: Array, knots: Array, x: Array, settings: Se
     if jax.export.is_symbolic_dim(batch):
         # A program that is exported for any batch size is planned for a middling one.
         return routes.evaluate(weight, knots, x, settings, route(shape, 1024))
+    # A network has split a large batch already, unless `vmap` hid its size.
+    if (rows := chunk_rows([shape], batch, x.dtype.itemsize)) < batch:
+        chunk = in_one_piece(lambda some: _in_one_go(target, weight, knots, some, settings))
+        return map_chunks(chunk, x, rows, target.partitioned, axis=1)
+    return _in_one_go(target, weight, knots, x, settings)
+
+
+def _in_one_go(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
+    shape, batch = Shape.of(weight, settings), x.shape[1]
     # The sparse route's loops serve one model on one device.
     plain = target.first_order and target.members == 1 and not target.partitioned
     if plain and is_sparse(shape, batch, backward=target.pullbacks > 0):

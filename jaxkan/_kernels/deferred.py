@@ -96,7 +96,7 @@ class _Mapped:
     """`function` under `vmap`. On an accelerator, as many members at a time as the memory allows."""
 
     function: Function
-    axes: tuple[int | None, ...]
+    axes: tuple[int | None, ...]  # 0 or None for each argument
     size: int
 
     @property
@@ -110,18 +110,30 @@ class _Mapped:
         function = functools.partial(self.function, target._replace(members=target.members * at_once))
         if at_once == self.size:
             return jax.vmap(function, self.axes)(*args)
-        mapped = {n: jnp.moveaxis(args[n], axis, 0) for n, axis in enumerate(self.axes) if axis is not None}
+        mapped = {n: args[n] for n, axis in enumerate(self.axes) if axis is not None}
         member = _of_some(function, args, list(mapped))
         return jax.lax.map(lambda own: member(*own), list(mapped.values()), batch_size=at_once)
 
 
 _primitive = Primitive("jaxkan_deferred")
 _primitive.multiple_results = True
-_Shapes = tuple[tuple[int, ...], ...]
 
 
-def _bind(function: Function, shapes: _Shapes, *args: Array) -> list[Array]:
-    return _primitive.bind(*vary_alike(*args), function=function, shapes=shapes)
+class _Call(NamedTuple):
+    """The primitive's one parameter."""
+
+    function: Function
+    shapes: tuple[tuple[int, ...], ...]  # of the results
+    # If set, all arguments after this many, and all results, have the batch as their last axis, and no column
+    # depends on another. A `vmap` over those then only adds columns.
+    shared: int | None
+
+    def bind(self, *args: Array) -> list[Array]:
+        return _primitive.bind(*vary_alike(*args), call=self)
+
+    def shared_under(self, moving: Sequence[int]) -> int | None:
+        """`shared` for a derivative by the `moving` arguments. That by a shared one mixes the columns."""
+        return self.shared if self.shared is not None and min(moving) >= self.shared else None
 
 
 def by_columns(function: Function, rows: int, *args: Array) -> Array:
@@ -130,32 +142,32 @@ def by_columns(function: Function, rows: int, *args: Array) -> Array:
     The arguments share one floating type. The last is (..., batch), and each of its columns must give one
     column of the result, whatever the others hold.
     """
-    return _bind(function, ((rows, args[-1].shape[-1]),), *args)[0]
+    return _Call(function, ((rows, args[-1].shape[-1]),), len(args) - 1).bind(*args)[0]
 
 
 @_primitive.def_abstract_eval
-def _result_types(*args: Any, function: Function, shapes: _Shapes) -> list[Any]:
+def _result_types(*args: Any, call: _Call) -> list[Any]:
     like = args[0]
-    return [like.update(shape=shape, sharding=like.sharding.update(spec=jax.P())) for shape in shapes]
+    return [like.update(shape=shape, sharding=like.sharding.update(spec=jax.P())) for shape in call.shapes]
 
 
-_compiled = jax.jit(_primitive.bind, static_argnames=("function", "shapes"))
+_compiled = jax.jit(_primitive.bind, static_argnames="call")
 
 
 @_primitive.def_impl
-def _run(*args: Array, function: Function, shapes: _Shapes) -> list[Array]:
+def _run(*args: Array, call: _Call) -> list[Array]:
     with jax.disable_jit(False):
-        return _compiled(*args, function=function, shapes=shapes)
+        return _compiled(*args, call=call)
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Array], *, function: Function, shapes: _Shapes) -> Any:
+def _jvp(primals: Sequence[Array], tangents: Sequence[Array], *, call: _Call) -> Any:
     moving = tuple(n for n, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero))
-    changes = _bind(_Tangent(function, moving), shapes, *primals, *(tangents[n] for n in moving))
-    return _bind(function, shapes, *primals), changes
+    change = _Call(_Tangent(call.function, moving), call.shapes, call.shared_under(moving))
+    return call.bind(*primals), change.bind(*primals, *(tangents[n] for n in moving))
 
 
-def _transpose(cotangents: Sequence[Array], *args: Any, function: Function, shapes: _Shapes) -> list[Array]:
-    linear = tuple(n for n, arg in enumerate(args) if ad.is_undefined_primal(arg))
+def _transpose(cotangents: Sequence[Array], *args: Any, call: _Call) -> list[Array]:
+    function, linear = call.function, tuple(n for n, arg in enumerate(args) if ad.is_undefined_primal(arg))
     if isinstance(function, _Tangent) and linear == tuple(range(len(args)))[-len(function.moving) :]:
         pullback, primals = _Pullback(function.function, function.moving, linear[0]), args[: linear[0]]
     else:
@@ -164,31 +176,41 @@ def _transpose(cotangents: Sequence[Array], *args: Any, function: Function, shap
         primals = tuple(
             jnp.zeros(a.aval.shape, a.aval.dtype) if n in linear else a for n, a in enumerate(args)
         )
-    sizes = tuple(args[n].aval.shape for n in linear)
-    pulled = iter(_bind(pullback, sizes, *primals, *map(ad.instantiate_zeros, cotangents)))
+    pull = _Call(pullback, tuple(args[n].aval.shape for n in linear), call.shared_under(linear))
+    pulled = iter(pull.bind(*primals, *map(ad.instantiate_zeros, cotangents)))
     return [next(pulled) if n in linear else None for n in range(len(args))]
 
 
-def _batch(args: Sequence[Array], axes: Sequence[int | None], *, function: Function, shapes: _Shapes) -> Any:
+def _batch(args: Sequence[Array], axes: Sequence[int | None], *, call: _Call) -> Any:
     size = next(arg.shape[axis] for arg, axis in zip(args, axes, strict=True) if axis is not None)
-    if not isinstance(function, _Derivative | _Mapped) and set(axes[:-1]) == {None}:
-        # Mapping over the input alone only adds columns.
-        assert axes[-1] is not None
-        (rows, batch), x = shapes[0], jnp.moveaxis(args[-1], axes[-1], -2)
-        result = by_columns(function, rows, *args[:-1], x.reshape(*x.shape[:-2], size * batch))
-        return [result.reshape(rows, size, batch)], [1]
-    mapped = _Mapped(function, tuple(axes), size)
-    return _bind(mapped, tuple((size, *shape) for shape in shapes), *args), [0] * len(shapes)
+    function, shapes, shared = call
+    # If only tangents are mapped, as in `jacfwd`, they do better to share the work on one input.
+    if shared is not None and set(axes[:shared]) == {None} and axes[shared] is not None:
+        batch = shapes[0][-1]
+        wider = _Call(function, tuple((*shape[:-1], size * batch) for shape in shapes), shared)
+        columns = (_side_by_side(*pair, size) for pair in zip(args[shared:], axes[shared:], strict=True))
+        results = wider.bind(*args[:shared], *columns)
+        return [r.reshape(*r.shape[:-1], size, batch) for r in results], [r.ndim - 1 for r in results]
+    args = [arg if axis is None else jnp.moveaxis(arg, axis, 0) for arg, axis in zip(args, axes, strict=True)]
+    mapped = _Mapped(function, tuple(None if axis is None else 0 for axis in axes), size)
+    return _Call(mapped, tuple((size, *shape) for shape in shapes), shared).bind(*args), [0] * len(shapes)
 
 
-def _lower(platform: str, context: Any, *args: Any, function: Function, shapes: _Shapes) -> Any:
+def _side_by_side(array: Array, axis: int | None, size: int) -> Array:
+    """The columns of all `size` members along `axis` in one batch. With no axis, each gets a copy."""
+    array = jnp.repeat(array[..., None, :], size, -2) if axis is None else jnp.moveaxis(array, axis, -2)
+    return jax.lax.collapse(array, array.ndim - 2)
+
+
+def _lower(platform: str, context: Any, *args: Any, call: _Call) -> Any:
     layout = context.module_context.axis_context
     if mesh := getattr(layout, "mesh", None):  # inside `shard_map`
         partitioned = any(size > 1 for name, size in mesh.shape.items() if name not in layout.manual_axes)
     else:
         partitioned = layout.num_devices > 1
     with usual_promotion():
-        return mlir.lower_fun(functools.partial(function, Target(platform, partitioned)))(context, *args)
+        function = functools.partial(call.function, Target(platform, partitioned))
+        return mlir.lower_fun(function)(context, *args)
 
 
 ad.primitive_jvps[_primitive] = _jvp

@@ -144,9 +144,9 @@ def test_the_memory_budget_follows_the_device_and_counts_mapped_members(monkeypa
 
 def test_mapped_members_go_in_groups_that_fit_the_memory(x64, monkeypatch):
     weight, knots, x = arrays(2, 2, 2, 2, 4)
-    weights = jnp.stack([weight * n for n in range(5)], axis=1)
+    weights = jnp.stack([weight * n for n in range(5)])
     monkeypatch.setattr(memory, "layer_budget", lambda _: 2500)
-    layers = deferred._Mapped(choice._Layer(Settings(2), 1000), (1, None, None), 5)
+    layers = deferred._Mapped(choice._Layer(Settings(2), 1000), (0, None, None), 5)
     call = jax.jit(functools.partial(layers, Target("tpu")))
     assert "while" in call.lower(weights, knots, x).as_text()
     truth = np.arange(5)[:, None, None] * routes.dense(weight, knots, x, Settings(2))

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -128,6 +130,35 @@ def test_chunks_change_no_value_or_gradient(monkeypatch, widths, grid):
 def test_the_plan_is_sound_for_any_shape(widths, grid, batch):
     shapes = [_kernels.Shape(a, b, grid, 3) for a, b in zip(widths, widths[1:], strict=False)]  # noqa: RUF007
     assert 1 <= cpu.chunk_rows(shapes, batch, 4) <= batch
+
+
+@pytest.mark.parametrize("in_axes", [(0, 0), (1, None), (None, 1)])
+def test_mapped_derivatives_equal_those_taken_one_at_a_time(x64, in_axes):
+    model = jaxkan.KAN([3, 2, 2], rngs=nnx.Rngs(0), param_dtype=jnp.float64)
+    network, members = to_network(model), np.random.default_rng(0).normal(size=(2, 4, 5, 3))
+
+    @jax.jit
+    def derivatives(x, direction):
+        def total(params, x):
+            return jnp.sin(forward(network.with_params(params), x)).sum()
+
+        slope = functools.partial(jax.grad(total, 1), network.params)
+        return jax.jvp(slope, (x,), (direction,)), jax.jacfwd(model)(x), jax.grad(total)(network.params, x)
+
+    pairs = list(zip(members, in_axes, strict=True))
+    mapped = jax.vmap(derivatives, in_axes)(*(a[0] if n is None else np.moveaxis(a, 0, n) for a, n in pairs))
+    for member in range(4):
+        alone = derivatives(*(a[0 if n is None else member] for a, n in pairs))
+        for ours, true in zip(jax.tree.leaves(mapped), jax.tree.leaves(alone), strict=True):
+            np.testing.assert_allclose(ours[member], true, atol=1e-10)
+
+
+def test_a_batch_that_vmap_hides_still_goes_in_chunks():
+    model = jaxkan.KAN([64, 8], rngs=nnx.Rngs(0))
+    rows = jax.ShapeDtypeStruct((200_000, 64), jnp.float32)
+    scratch = jax.jit(jax.vmap(model)).lower(rows).compile().memory_analysis().temp_size_in_bytes
+    # The whole basis would be nine times the size of the rows.
+    assert scratch < 4 * rows.size * 4
 
 
 def test_leading_axes_input_types_and_empty_batches():
