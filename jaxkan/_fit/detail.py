@@ -9,7 +9,6 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from jaxkan._fit.loop import Run, Snapshot, Team
 from jaxkan._fit.race import Race
@@ -18,6 +17,7 @@ from jaxkan._model import splines
 from jaxkan._model.network import Network
 from jaxkan._problems.penalties import roughness
 from jaxkan._problems.supervised import Supervised
+from jaxkan._solvers import marquardt
 
 # More rows would find no curve that is worth a second try.
 _MOST_ROWS = 4000
@@ -25,7 +25,7 @@ _MOST_ROWS = 4000
 # that of a chi-squared variable with one degree of freedom, which passes 25 once in a million.
 _CHANCE = 25
 # The share of the squared error that the curves must explain together, to be worth training again.
-_WORTHWHILE = 0.2
+_WORTHWHILE = 0.05
 
 
 class Curve(NamedTuple):
@@ -45,8 +45,9 @@ def _curve(
     """
     data = basis * weight @ basis.T
     scale = np.trace(data) / np.trace(rough)
-    shares, vectors = scipy.linalg.eigh(data, data + scale * rough + 1e-12 * np.eye(len(data)))
-    shares = np.clip(shares, 0, 1)
+    whiten = np.linalg.inv(np.linalg.cholesky(data + scale * rough + 1e-12 * np.eye(len(data))))
+    shares, vectors = np.linalg.eigh(whiten @ data @ whiten.T)
+    shares, vectors = np.clip(shares, 0, 1), whiten.T @ vectors
     smoothness = np.logspace(-6, 8, 57)
     diagonal = shares + smoothness[:, None] * (1 - shares)
     products = ((vectors.T @ (basis * weight @ errors)) ** 2).sum(1)
@@ -80,7 +81,8 @@ def second_try(race: Race, run: Run, smoothness: float) -> tuple[Race, Snapshot]
     """
     problem, network = race.problem, run.kept.network
     assert isinstance(problem, Supervised)
-    curves = _missed(problem, network) if np.isfinite(problem.count) else {}
+    with marquardt.threads_for(0):
+        curves = _missed(problem, network) if np.isfinite(problem.count) else {}
     if (gain := sum(curve.gain for curve in curves.values())) < _WORTHWHILE:
         return None
     # The evidence sets the smoothness in proportion to the noise, of which the curves will remove their gain.

@@ -24,6 +24,8 @@ _SKEW = 8
 # A value is an outlier if it lies beyond the middle 80% by this many times that range. For a normal
 # distribution, that is 11 standard deviations from the mean.
 _FAR = 4
+# A node is not scaled up past this weight on a base activation. It costs two of float32's seven digits.
+_LARGEST_BASE_WEIGHT = 100
 _EPSILON = float(np.finfo(np.float32).eps)
 # `update_grid` and `refine` use a sample of rows that gives about this many node values.
 _SAMPLE_VALUES = 1 << 20
@@ -257,7 +259,10 @@ def normalize_hidden(network: Network, inputs: list[np.ndarray]) -> Network:
         layer, after = network.layers[index : index + 2]
         plain = layer.shape.outputs - sum(layer.products)
         size = (z.std(1) / np.maximum(abs(after.scaling[1]), 1e-300))[:plain]
-        size = np.where(size > 1e-6, size, 1)
+        # A spline can cancel the base activation. When the rest of a node dies away, that pair stays, and
+        # scaling it up round after round would leave no digits in float32.
+        least = np.minimum(abs(layer.live_weight[:plain, :, -1]).max(1) / _LARGEST_BASE_WEIGHT, 1)
+        size = np.where(size > 1e-6, np.maximum(size, least), 1)
         sums, nodes = (np.append(size, np.ones(n - plain)) for n in (layer.shape.outputs, len(z)))
         constants = layer.constants
         if layer.terms:

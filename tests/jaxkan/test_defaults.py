@@ -354,6 +354,15 @@ def test_one_rough_curve_among_idle_columns_does_not_pass_for_noise(noise, most)
     assert (np.diff(result.history["step"]) >= 0).all()
 
 
+def test_a_node_that_shrinks_for_many_rounds_keeps_its_digits_in_float32():
+    rng = RNG(0)
+    x = rng.uniform(-1, 1, (3800, 4))[:800]
+    y = np.sin(25 * x[:, 0]) + x[:, 1] + 0.1 * rng.normal(size=800)
+    result = jaxkan.fit(new(4, 2, 1, grid=40), x, y)
+    error = np.mean((jaxkan.predict(result.model, x)[:, 0] - y) ** 2)
+    assert error == pytest.approx(result.history["loss"][-1], rel=0.02)
+
+
 def test_pure_noise_gets_no_second_try():
     x, network = RNG(0).uniform(-1, 1, (300, 40)), to_host(to_network(jaxkan.KAN([40, 1], 100, rngs=None)))
     problem = Supervised(Rows(x, RNG(1).normal(size=(300, 1)), np.full(300, 1 / 300)), Squared(), np.ones(1))
