@@ -9,12 +9,13 @@ from pathlib import Path
 
 from benchmarks import UsageError, environments, require_known
 
-OURS, OURS_NNX, FLOOR = "ours", "ours-nnx", "floor"
+OURS, OURS_NNX, OURS_VMAP, FLOOR = "ours", "ours-nnx", "ours-vmap", "floor"
 
 # Each built-in name, and the environment that `python -m benchmarks setup` makes for it.
 BUILT_IN = {
     OURS: None,
     OURS_NNX: None,
+    OURS_VMAP: None,
     "pykan": "torch",
     "inkan": "torch",
     "inkan-whole": "torch",

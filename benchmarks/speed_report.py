@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.contest import Entry
 from benchmarks.figures import Figure, combined, quotient
-from benchmarks.implementations import FLOOR, OURS, OURS_NNX
+from benchmarks.implementations import FLOOR, OURS, OURS_NNX, OURS_VMAP
 from benchmarks.report import Check, Points, Report, Table
 from benchmarks.shapes import Shape
 from benchmarks.timing import duration, geometric_mean
@@ -45,7 +45,7 @@ def seconds(entries: Entries, name: str, measure: str) -> Figure | None:
 
 def lead(entries: Entries, measure: str, over: Sequence[str] = (), of: str = OURS) -> Figure | None:
     """The time of the fastest of `over`, by default of all peers, over ours. Zero if only we have no time."""
-    rivals = over or [name for name in entries if name not in (OURS, OURS_NNX, FLOOR)]
+    rivals = over or [name for name in entries if name not in (OURS, OURS_NNX, OURS_VMAP, FLOOR)]
     times = filter(None, (seconds(entries, name, measure) for name in rivals))
     theirs = min(times, key=lambda time: time.value, default=None)
     if theirs is None or of not in entries:
@@ -74,6 +74,10 @@ def checks(
                 leads = [one for shape in group if (one := lead(results[shape], measure, over, of))]
                 title = f"{measure}: {label}, geometric mean, {name} ({len(leads)} of {len(group)})"
                 found.append(Check.of(title, combined(geometric_mean, leads), at_least=target))
+        if mapped := [one for entries in results.values() if (one := lead(entries, measure, [OURS_VMAP]))]:
+            found.append(
+                Check.of(f"{measure}: vmap / batched, worst shape", combined(max, mapped), at_most=1.3)
+            )
         worst = combined(min, (lead(entries, measure) for entries in results.values()))
         found.append(Check.of(f"{measure}: fastest peer / ours, worst shape", worst, at_least=at_worst))
     wide = combined(max, (_over_floor(entries, "gradient") for entries in results.values()))

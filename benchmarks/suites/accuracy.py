@@ -98,7 +98,7 @@ def _table(title: str, results: Results, cases: Sequence[str], names: Sequence[s
         for case in cases
     ]
     note = "The median and the range over the seeds. pykan's figures are those of its best step."
-    return Table(title, ("case", "seeds", *header, "RMSE, pykan in our time"), rows, note)
+    return Table(title, ("case", "runs of each", *header, "RMSE, pykan in our time"), rows, note)
 
 
 def _checks(title: str, results: Results, cases: Sequence[str], adapters: Sequence[str]) -> list[Check]:

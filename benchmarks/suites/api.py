@@ -24,10 +24,16 @@ CASES = {
     "fit": ("rows", 1000, 700_000),
     "fit, lm": ("rows", 1000, 10_000),
     "fit, lbfgs": ("rows", 1000, 10_000),
+    **dict.fromkeys(("fit, huber", "fit, monotone", "fit, checkpoint"), ("rows", 1000, 100_000)),
     "fit_many": ("models", 2, 200),
+    "solve": ("points", 400, 40_000),
+    "discover": ("rows", 100, 100_000),
     "predict": ("rows", 1000, 10_000_000),
     **dict.fromkeys(("outside_grid", "update_grid", "refine", "attribute", "prune", "plot"), ROWS),
+    **dict.fromkeys(("update_grids", "sparsity_penalty", "plot_edge"), ROWS),
     **dict.fromkeys(("to_formula", "formula(x)", "candidates", "fix_edge", "free_edge"), ROWS),
+    "smoothness_penalty": ("width", 8, 1000),
+    "to_onnx": ("width", 8, 1000),
     "to_bspline": ("width", 8, 1000),
     "save, load": ("width", 8, 1000),
     "from_pykan": ("files", 1, 10),
@@ -39,6 +45,8 @@ CASES = {
     "provable": ("states", 1000, 200_000),
     "witness sample": ("states", 1000, 1_000_000),
     "witness check": ("states", 1, 1000),
+    "witness plan": ("runs", 1, None),
+    "witness derive": ("runs", 1, None),
     "witness train": ("steps", 100, 10_000),
     "witness select --quick": ("runs", 1, None),
     "witness reproduce --quick": ("runs", 1, None),
@@ -56,6 +64,8 @@ def _command(name: str, size: int) -> Callable[[], object]:
     extra = {
         "sample": f"--out x.csv -n {size}",
         "check": "data.csv --shots 1000",
+        "plan": "phi+ --visibility 0.6",
+        "derive": "--observables XY,XZ,YX,YY --out w.py",
         "train": f"--out m --steps {size}",
     }
     words = name.split()[1:]
@@ -78,13 +88,14 @@ def _quantum(name: str, size: int) -> Callable[[], object]:
 
 
 def _library(name: str, size: int) -> Callable[[], object]:
+    import jax
     import numpy as np
     from flax import nnx
 
     import jaxkan
 
-    def new(*widths: int) -> jaxkan.KAN:
-        return jaxkan.KAN(widths or [9, 6, 3, 1], rngs=nnx.Rngs(0))
+    def new(*widths: int, **options: Any) -> jaxkan.KAN:
+        return jaxkan.KAN(widths or [9, 6, 3, 1], rngs=nnx.Rngs(0), **options)
 
     x = np.random.default_rng(0).uniform(-1, 1, (max(size, 1000), 9)).astype(np.float32)
     y = np.exp(np.sin(3 * x[:, 0]) + x[:, 1] ** 2)
@@ -99,6 +110,10 @@ def _library(name: str, size: int) -> Callable[[], object]:
         x = x[:, :2]
         model = jaxkan.fit(new(2, 1, 1), x[:1000], y[:1000], grids=(5, 10)).model
     formula = jaxkan.to_formula(model, x[:1000], y[:1000]) if name == "formula(x)" else model
+    poisson = [
+        jaxkan.Condition(lambda u, p: jax.hessian(u)(p)[0].trace(), x[:size, :2], 4),
+        jaxkan.Condition(lambda u, p: u(p)[0] - p @ p, x[:200, :2] / abs(x[:200, :2]).max(1, keepdims=True)),
+    ]
     calls: dict[str, Callable[[], object]] = {
         "KAN": lambda: new(size, size, 10),
         "model(x)": lambda: model(x).block_until_ready(),
@@ -106,6 +121,15 @@ def _library(name: str, size: int) -> Callable[[], object]:
         "fit": lambda: jaxkan.fit(model, x, y > 1, loss="binary"),
         "fit, lm": lambda: jaxkan.fit(new(2, 5, 1), x[:, :2], y, optimizer="lm"),
         "fit, lbfgs": lambda: jaxkan.fit(new(2, 5, 1), x[:, :2], y, optimizer="lbfgs"),
+        "fit, huber": lambda: jaxkan.fit(new(2, 5, 1), x[:, :2], y, loss="huber"),
+        "fit, monotone": lambda: jaxkan.fit(new(2, 5, 1, monotone=1), x[:, :2], np.exp(x[:, :2].sum(1))),
+        "fit, checkpoint": lambda: jaxkan.fit(model, x, y > 1, loss="binary", checkpoint="run"),
+        "solve": lambda: jaxkan.solve(new(2, 3, 1), poisson),
+        "discover": lambda: jaxkan.discover(x[:size, :3], y[:size]),
+        "sparsity_penalty": lambda: float(nnx.jit(jaxkan.sparsity_penalty)(model, x)),
+        "smoothness_penalty": lambda: float(nnx.jit(jaxkan.smoothness_penalty)(model)),
+        "plot_edge": lambda: jaxkan.plot_edge(model, x, (0, 0, 0), y).savefig("plot.png"),
+        "to_onnx": lambda: jaxkan.to_onnx(model),
         "fit_many": lambda: jaxkan.fit_many([model] * size, [x] * size, [y] * size, epochs=20),
         "refine": lambda: jaxkan.refine(model, x, 50),
         "plot": lambda: jaxkan.plot(model, x).savefig("plot.png"),

@@ -168,7 +168,7 @@ def test_outside_adapters_take_turns_show_failures_and_resume(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
-        (["speed", "--only", "pycan"], "there is no pycan. Choose from ours, ours-nnx, pykan"),
+        (["speed", "--only", "pycan"], "there is no pycan. Choose from ours, ours-nnx, ours-vmap"),
         (["speed", "--adapter", "mine=absent.py"], "no file absent.py"),
         (["speed", "--adapter", "pykan=absent.py"], "name is taken"),
         (["speed", "--python", "pykan=absent/python"], "is no program"),
