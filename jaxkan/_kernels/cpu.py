@@ -29,20 +29,19 @@ def evaluate(target: Target, weight: Array, knots: Array, x: Array, settings: Se
     if jax.export.is_symbolic_dim(batch):
         # A program that is exported for any batch size is planned for a middling one.
         return routes.evaluate(weight, knots, x, settings, route(shape, 1024))
-    # A network has split a large batch already, unless `vmap` hid its size.
-    if (rows := chunk_rows([shape], batch, x.dtype.itemsize)) < batch:
-        chunk = in_one_piece(lambda some: _in_one_go(target, weight, knots, some, settings))
-        return map_chunks(chunk, x, rows, target.partitioned, axis=1)
-    return _in_one_go(target, weight, knots, x, settings)
-
-
-def _in_one_go(target: Target, weight: Array, knots: Array, x: Array, settings: Settings) -> Array:
-    shape, batch = Shape.of(weight, settings), x.shape[1]
     # The sparse route's loops serve one model on one device.
-    plain = target.first_order and target.members == 1 and not target.partitioned
-    if plain and is_sparse(shape, batch, backward=target.pullbacks > 0):
-        return sparse.evaluate(weight, knots, x, settings)
-    return routes.evaluate(weight, knots, x, settings, route(shape, batch))
+    may_be_sparse = target.first_order and target.members == 1 and not target.partitioned
+
+    def at_once(x: Array) -> Array:
+        if may_be_sparse and is_sparse(shape, x.shape[1], backward=target.pullbacks > 0):
+            return sparse.evaluate(weight, knots, x, settings)
+        return routes.evaluate(weight, knots, x, settings, route(shape, x.shape[1]))
+
+    # A network has split a large batch already. But `vmap` can hide its size, and the network has counted on
+    # the sparse route, which needs less memory than the others.
+    if (rows := chunk_rows([shape], batch, x.dtype.itemsize, may_be_sparse)) < batch:
+        return map_chunks(in_one_piece(at_once), x, rows, target.partitioned, axis=1)
+    return at_once(x)
 
 
 def route(shape: Shape, batch: int) -> Route:
@@ -73,12 +72,12 @@ def is_sparse(shape: Shape, batch: int, backward: bool) -> bool:
     return inputs * (batch * (dense_row - sparse_row) - transposing) > 2 * _LAUNCH
 
 
-def _scratch(shapes: Sequence[Shape], batch: int) -> int:
+def _scratch(shapes: Sequence[Shape], batch: int, may_be_sparse: bool) -> int:
     """The numbers that a forward and backward pass holds at once, for each row."""
     kept, passing = 0, 0
     for index, shape in enumerate(shapes):
         inputs, outputs, _, degree = shape
-        if is_sparse(shape, batch, backward=True):
+        if may_be_sparse and is_sparse(shape, batch, backward=True):
             own, brief = degree + 1, inputs * (degree + 3) + 6 * sparse.row_width(outputs)
         else:
             way = route(shape, batch)
@@ -89,9 +88,9 @@ def _scratch(shapes: Sequence[Shape], batch: int) -> int:
     return kept + passing
 
 
-def chunk_rows(shapes: Sequence[Shape], batch: int, itemsize: int) -> int:
+def chunk_rows(shapes: Sequence[Shape], batch: int, itemsize: int, may_be_sparse: bool = True) -> int:
     """How many rows go through the network at a time; `batch` itself if they all fit."""
-    row = _scratch(shapes, batch) * itemsize
+    row = _scratch(shapes, batch, may_be_sparse) * itemsize
     weights = itemsize * sum(shape.inputs * shape.outputs * shape.features for shape in shapes)
     whole, budget = _SCRATCH_BYTES
     # Every chunk reads all the weights and adds to their gradient, which takes rows to pay for.

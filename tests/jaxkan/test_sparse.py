@@ -110,6 +110,12 @@ def test_the_loop_takes_constants(outputs):
     np.testing.assert_allclose(found.reshape(9, -1), expected, atol=1e-5)
 
 
+def test_the_route_that_stands_in_for_forward_mode_is_bounded_in_memory_too():
+    model, rows = jaxkan.KAN([16, 64], 200, rngs=None), jax.ShapeDtypeStruct((16384, 16), jnp.float32)
+    program = jax.jit(lambda model, x: jax.jvp(model, (x,), (x,))[1]).lower(model, rows).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 60 << 20
+
+
 def test_xla_compiles_the_loop_into_one_kernel():
     arguments = np.zeros((2, 5), np.uint32), np.ones((2, 5, 4), np.float32), np.ones((5, 256), np.float32)
     program = jax.jit(scatter.add_outer_products, static_argnums=0).lower(9, *arguments).compile().as_text()
