@@ -14,8 +14,8 @@ from jaxkan._model import splines
 
 # Up to this many intervals, comparing with every knot is faster than a search and a gather.
 MAX_SELECTED_GRID = 16
-# Up to this many, it is still the faster way to find the interval's number.
-_MAX_COMPARED_GRID = 64
+# A search compares x with about this many knots. On a GPU, XLA splits more into several kernels.
+_MOST_COMPARED = 32
 
 
 def search(x: Array, knots: Array, unroll: bool = False) -> Array:
@@ -25,8 +25,11 @@ def search(x: Array, knots: Array, unroll: bool = False) -> Array:
     bisection does the rest, in a loop unless `unroll`.
     """
     inputs, grid = knots.shape[0], knots.shape[1] - 1
-    # This is never 1. XLA would unroll that loop, and run the comparisons unvectorised beside its gather.
-    halvings = 0 if grid <= _MAX_COMPARED_GRID else ((grid - 1) // (_MAX_COMPARED_GRID // 2)).bit_length()
+    halvings = ((grid - 1) // _MOST_COMPARED).bit_length()
+    if halvings == 1 and not unroll:
+        # XLA would unroll a loop of one step, and a CPU would then run the comparisons unvectorised beside
+        # its gather. Twice as many comparisons are faster.
+        halvings = 0
     stride = 1 << halvings
     passed = [(x >= knots[:, g, None]).astype(np.int32) for g in range(stride, grid, stride)]
     start = stride * sum(passed, jnp.zeros_like(x, np.int32))

@@ -53,13 +53,13 @@ def test_values_and_gradients_match_scipy_inside_on_and_outside_the_knots(x64, o
         np.testing.assert_allclose(ours, true, rtol=1e-9, atol=1e-9)
 
 
-@pytest.mark.parametrize("grid", [1, 64, 65, 129, 1000])
-def test_the_search_agrees_with_numpy(grid):
+@pytest.mark.parametrize(("grid", "unroll"), [(1, 0), (33, 1), (64, 0), (65, 0), (129, 1), (1000, 0)])
+def test_the_search_agrees_with_numpy(grid, unroll):
     rng = np.random.default_rng(grid)
     knots = np.cumsum(rng.uniform(0.01, 1, (2, grid + 1)), axis=1).astype(np.float32)
     x = np.hstack([knots, np.nextafter(knots, -np.inf), [[-np.inf, np.inf]] * 2]).astype(np.float32)
     expected = [np.searchsorted(t[1:-1], row, "right") for t, row in zip(knots, x, strict=True)]
-    np.testing.assert_array_equal(jax.jit(local.search)(x, knots), expected)
+    np.testing.assert_array_equal(jax.jit(local.search, static_argnums=2)(x, knots, bool(unroll)), expected)
 
 
 def fine_model():
