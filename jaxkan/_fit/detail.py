@@ -52,9 +52,10 @@ def _curve(
     diagonal = shares + smoothness[:, None] * (1 - shares)
     products = ((vectors.T @ (basis * weight @ errors)) ** 2).sum(1)
     left = 1 - (2 / diagonal - shares / diagonal**2) @ products / (weight @ errors**2).sum()
-    expected = np.maximum(left, 0) / np.maximum(1 - (shares / diagonal).sum(1) / rows, 1e-3) ** 4
+    used = (shares / diagonal).sum(1)  # the effective number of parameters
+    expected = np.maximum(left, 0) / np.maximum(1 - used / rows, 1e-3) ** 4
     # A fit that leaves few degrees of freedom can have no residual at all, which tells nothing.
-    expected[(shares / diagonal).sum(1) > rows / 2] = np.inf
+    expected[used > rows / 2] = np.inf
     best = expected.argmin()
     return Curve(1 - expected[best], scale * smoothness[best] / errors.shape[1])
 

@@ -20,7 +20,7 @@ from jaxkan._model import splines
 
 # The table of the basis's polynomials halves the cost of a value. It takes this many rows for each interval
 # to pay for building it.
-ROWS_FOR_TABLE = 3
+_ROWS_FOR_TABLE = 3
 
 
 def row_width(outputs: int) -> int:
@@ -49,7 +49,7 @@ def _live(knots: Array, x: Array, settings: Settings, order: int) -> _Live:
     (inputs, batch), grid, degree = x.shape, knots.shape[1] - 1, settings.degree
     interval = local.search(x, knots)
     each = np.arange(inputs, dtype=np.int32)[:, None]
-    if batch < ROWS_FOR_TABLE * grid:
+    if batch < _ROWS_FOR_TABLE * grid:
         functions = splines.basis(x, knots, degree, order, interval).transpose(0, 2, 1)
     else:
         unit = 1 / (knots[:, -1:] - knots[:, :1])

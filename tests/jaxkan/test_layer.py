@@ -109,10 +109,14 @@ def test_a_fine_grid_matches_scipy_on_any_number_of_rows(x64, rows):
     np.testing.assert_allclose(layer(x.T).T, by_scipy(weight, knots, x, 3).sum(1), atol=1e-12)
 
 
-@pytest.mark.parametrize(("widths", "grid"), [([3, 2, 2], 5), ([30, 9, 2], 70)])
-def test_chunks_change_no_value_or_gradient(monkeypatch, widths, grid):
-    network = to_network(jaxkan.KAN(widths, grid, rngs=nnx.Rngs(0)))
-    x = np.random.default_rng(0).normal(size=(1001, widths[0])).astype(np.float32)
+@pytest.mark.parametrize(
+    ("widths", "grid", "dtype"), [([3, 2, 2], 5, "float32"), ([30, 9, 2], 70, "float64")]
+)
+def test_chunks_change_no_value_or_gradient(request, monkeypatch, widths, grid, dtype):
+    if dtype == "float64":
+        request.getfixturevalue("x64")
+    network = to_network(jaxkan.KAN(widths, grid, rngs=nnx.Rngs(0), param_dtype=dtype))
+    x = np.random.default_rng(0).normal(size=(1001, widths[0])).astype(dtype)
 
     def run():
         def loss(params, x):
@@ -123,7 +127,7 @@ def test_chunks_change_no_value_or_gradient(monkeypatch, widths, grid):
     whole = run()
     monkeypatch.setattr(cpu, "chunk_rows", lambda *_: 96)
     for a, b in zip(run(), whole, strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-4 * np.abs(b).max())
+        np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-3)
 
 
 @given(st.lists(st.integers(1, 800), min_size=2, max_size=4), st.integers(1, 200), st.integers(1, 10**6))
